@@ -1,0 +1,1 @@
+"""Indexes: reading documents, storing passages, and ranking them."""

@@ -1,0 +1,1 @@
+"""Language models: an HTTP client, a vLLM launcher and an embedded engine."""
