@@ -1,0 +1,92 @@
+"""The cross-encoder, which reads a query and a text together."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from promptflow_icl.errors import LMUnavailable, needs_extra
+from promptflow_icl.lm.hardware import import_torch, pick_device, pick_dtype
+from promptflow_icl.lm.worker import Job, Worker
+
+DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+
+Pairs = Sequence[tuple[str, str]]
+
+
+class Scorer(Protocol):
+    """What ranking needs from a reranker."""
+
+    def score(self, pairs: Pairs, /) -> list[float] | None:
+        """How well each text answers its query, on any scale. None if it cannot read them."""
+
+
+class Reranker:
+    """A sentence-transformers cross-encoder. It loads on first use, once in a process."""
+
+    def __init__(self, name: str = DEFAULT_RERANKER, device: str | None = None) -> None:
+        self.name = name
+        self._worker = _shared_worker(name, device)
+
+    def score(self, pairs: Pairs, /) -> list[float] | None:
+        """Each (query, text) pair's logit, or None if the model lacks the queries' script."""
+        if not pairs:
+            return []
+        future = self._worker.submit(pairs)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+
+@functools.cache
+def _shared_worker(name: str, device: str | None) -> Worker[Pairs, list[float] | None]:
+    load = functools.cache(lambda: _load(name, device))
+
+    def handle(jobs: Sequence[Job[Pairs, list[float] | None]]) -> None:
+        model = load()
+        for job in jobs:
+            if not _can_read(model.tokenizer, job.item[0][0]):
+                job.finish(None)
+            elif not job.future.cancelled():
+                # The library sorts by length. On a CPU, padding costs more than a batch saves.
+                size = 4 if model.device.type == "cpu" else 64
+                scores = model.predict(list(job.item), batch_size=size, show_progress_bar=False)
+                job.finish(scores.tolist())
+
+    return Worker(handle)
+
+
+def _load(name: str, device: str | None) -> Any:
+    torch = import_torch("Reranking")
+    with needs_extra("Reranking"):
+        from sentence_transformers import CrossEncoder
+    device = pick_device(torch, device)
+    try:
+        model = CrossEncoder(
+            name,
+            device=device,
+            activation_fn=torch.nn.Identity(),
+            model_kwargs={"dtype": pick_dtype(torch, device)},
+        )
+    except (OSError, ValueError, RuntimeError) as error:
+        raise LMUnavailable(
+            f"Cannot load the reranker '{name}' on {device}. Give the name or folder of a "
+            f"cross-encoder, such as {DEFAULT_RERANKER}. The cause: {error}"
+        ) from error
+    if model.num_labels != 1:
+        raise LMUnavailable(
+            f"'{name}' gives {model.num_labels} scores for a pair, and a reranker must give one. "
+            f"Use a model such as {DEFAULT_RERANKER}."
+        )
+    return model
+
+
+def _can_read(tokenizer: Any, query: str) -> bool:
+    """False where a quarter of the query is unknown to the model, or spelt letter by letter."""
+    pieces = tokenizer.tokenize(query)
+    lost = sum(
+        piece == tokenizer.unk_token or (piece.startswith("##") and len(piece) == 3)
+        for piece in pieces
+        if not piece.isascii() or piece == tokenizer.unk_token
+    )
+    return 4 * lost <= len(pieces)
