@@ -1,16 +1,27 @@
 """Reading and writing files, with errors that name the file."""
 
+import bz2
+import gzip
 import json
 import os
+import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
 from promptflow_icl.errors import DataError, needs_extra
 
 PathLike: TypeAlias = str | os.PathLike[str]
+# Told of a row that cannot be read, as "line 3: why". If it returns, reading goes on.
+BadRow: TypeAlias = Callable[[str], None]
+
+MAX_RECORD_CHARS = 16_000_000
+MAX_JSON_CHARS = 1_000_000_000
+SURROGATE = re.compile("[\ud800-\udfff]")
 
 _PACKAGE = Path(__file__).parent
 
@@ -31,6 +42,8 @@ def naming(path: PathLike) -> Iterator[None]:
     except RecursionError as error:
         limit = sys.getrecursionlimit()
         raise DataError(f"{path} is nested too deeply: the limit is about {limit}.") from error
+    except (EOFError, zlib.error) as error:
+        raise DataError(f"{path} is cut short or damaged: {error}.") from error
     except OSError as error:
         raise DataError(f"{path}: {error.strerror or error}.") from error
 
@@ -56,7 +69,40 @@ def write_text(path: PathLike, text: str) -> None:
             draft.unlink(missing_ok=True)
 
 
-def read_records(path: PathLike) -> Iterator[tuple[str, Any]]:
+def open_text(path: PathLike) -> IO[str]:
+    """Open a plain, .gz or .bz2 file for `numbered_lines`."""
+    openers: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".bz2": bz2.open}
+    opener = openers.get(Path(path).suffix.lower(), open)
+    return opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape")
+
+
+def refuse_rows(path: PathLike) -> BadRow:
+    """The default for a bad row: an error that names the file."""
+
+    def refuse(problem: str) -> None:
+        raise DataError(f"{path}, {problem}")
+
+    return refuse
+
+
+def numbered_lines(file: IO[str], bad_row: BadRow) -> Iterator[tuple[int, str]]:
+    """Each line that is UTF-8 and within the limit of a record, after its number."""
+    for number, line in enumerate(iter(lambda: file.readline(MAX_RECORD_CHARS), ""), 1):
+        if len(line) == MAX_RECORD_CHARS and not line.endswith("\n"):
+            if number == 1:
+                raise DataError(f"{file.name} has a line over {MAX_RECORD_CHARS:,} characters.")
+            bad_row(f"line {number}: over the limit of {MAX_RECORD_CHARS:,} characters.")
+            while line and not line.endswith("\n"):
+                line = file.readline(MAX_RECORD_CHARS)
+        elif not line.isascii() and SURROGATE.search(line):
+            if number == 1:  # Likely the whole file, and a table without its header is misread.
+                line.encode(errors="surrogateescape").decode()
+            bad_row(f"line {number}: not UTF-8 text. Save the file as UTF-8.")
+        else:
+            yield number, line
+
+
+def read_records(path: PathLike, bad_row: BadRow | None = None) -> Iterator[tuple[str, Any]]:
     """Each record of a JSON, JSON Lines or Parquet file, after its place: "line 3", "record 3".
 
     JSON Lines and Parquet are streamed. A JSON document that is not a list is one record.
@@ -65,7 +111,20 @@ def read_records(path: PathLike) -> Iterator[tuple[str, Any]]:
         if Path(path).suffix.lower() == ".parquet":
             yield from _parquet_records(path)
         else:
-            yield from _json_records(path)
+            yield from _json_records(path, bad_row or refuse_rows(path))
+
+
+def json_lines(file: IO[str], bad_row: BadRow) -> Iterator[tuple[str, Any]]:
+    for number, line in numbered_lines(file, bad_row):
+        if line.strip():
+            try:
+                record = json.loads(line)
+            except RecursionError:
+                bad_row(f"line {number}: nested over {sys.getrecursionlimit()} deep.")
+            except ValueError as error:
+                bad_row(f"line {number}: not valid JSON ({getattr(error, 'msg', error)}).")
+            else:
+                yield f"line {number}", record
 
 
 def _parquet_records(path: PathLike) -> Iterator[tuple[str, Any]]:
@@ -80,29 +139,34 @@ def _parquet_records(path: PathLike) -> Iterator[tuple[str, Any]]:
         raise DataError(f"{path} is not a Parquet file: {error}") from error
 
 
-def _json_records(path: PathLike) -> Iterator[tuple[str, Any]]:
-    with Path(path).open(encoding="utf-8-sig") as file:
-        streaming = False
-        for number, line in enumerate(file, 1):
-            if not line.strip():
-                continue
-            try:
-                # The name does not tell: a .json file may hold JSON Lines.
-                if not streaming and line.lstrip().startswith("["):
-                    break
-                record = json.loads(line)
-            except ValueError as error:
-                if not streaming:
-                    break
-                cause = getattr(error, "msg", error)
-                raise DataError(f"{path}, line {number}: not valid JSON ({cause}).") from error
-            streaming = True
-            yield f"line {number}", record
-        else:
+def _json_records(path: PathLike, bad_row: BadRow) -> Iterator[tuple[str, Any]]:
+    with open_text(path) as file:
+        lines = iter(lambda: file.readline(MAX_RECORD_CHARS), "")
+        # The name does not tell: a .json file may hold JSON Lines.
+        if _are_json_lines(islice(filter(str.strip, lines), 3)):
+            file.seek(0)
+            yield from json_lines(file, bad_row)
             return
-    document = parse_json(read_text(path), path)
+        file.seek(0)
+        if Path(path).stat().st_size > MAX_JSON_CHARS or (
+            len(text := file.read(MAX_JSON_CHARS + 1)) > MAX_JSON_CHARS
+        ):
+            raise DataError(f"{path} is over 1 GB, the limit for JSON. Save it as JSON Lines.")
+    if not text.strip():
+        return
+    document = parse_json(text.encode(errors="surrogateescape").decode(), path)
     for number, record in enumerate(document if isinstance(document, list) else [document], 1):
         yield f"record {number}", record
+
+
+def _are_json_lines(first_lines: Iterable[str]) -> bool:
+    for line in first_lines:
+        if line.lstrip().startswith("[") or line.rstrip().endswith(("{", "[")):
+            return False
+        with suppress(ValueError):
+            json.loads(line)
+            return True
+    return False
 
 
 def parse_json(text: str, path: PathLike) -> Any:

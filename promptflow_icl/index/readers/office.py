@@ -1,0 +1,97 @@
+"""PDF and Word files."""
+
+import re
+import threading
+import zipfile
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import mammoth
+import pypdfium2
+
+from promptflow_icl.errors import DataError
+from promptflow_icl.files import BadRow
+from promptflow_icl.index.readers import html
+from promptflow_icl.index.readers.outline import Outline, Section
+
+MAX_PAGES = 20_000
+MAX_UNPACKED_MEGABYTES = 50
+
+_PDFIUM = threading.Lock()  # It is not thread-safe, even across documents.
+_PROGRAMS_OWN_TITLE = re.compile(r"(?i)untitled|^microsoft |^powerpoint |^about:|\.[a-z]{3,4}$")
+_WORD_STYLES = """
+p[style-name='Title'] => h1.docx-title:fresh
+p[style-name='Source Code'] => pre:separator('\\n')
+p[style-name='Code'] => pre:separator('\\n')
+p[style-name='HTML Preformatted'] => pre:separator('\\n')
+"""
+
+
+def read_pdf(path: Path, lose: BadRow) -> Outline:
+    try:
+        with _PDFIUM, path.open("rb") as file, closing(pypdfium2.PdfDocument(file)) as pdf:
+            if len(pdf) > MAX_PAGES:
+                raise DataError(f"too large: the limit is {MAX_PAGES:,} pages. Split it.")
+            title = pdf.get_metadata_value("Title").strip()
+            pages = [_read_page(pdf, index) for index in range(len(pdf))]
+    except pypdfium2.PdfiumError as error:
+        if re.search("password|security", str(error), re.IGNORECASE):
+            raise DataError("encrypted. Save a copy without the password.") from error
+        raise DataError("damaged, or not a PDF.") from error
+    if scans := [str(number) for number, (_, is_scan) in enumerate(pages, 1) if is_scan]:
+        if len(scans) == len(pages) or not any(text for text, _ in pages):
+            raise DataError("scanned: its pages are pictures, not text. Run OCR on it first.")
+        which = f"page{'s' * (len(scans) > 1)} {', '.join(scans)}"
+        lose(f"{which}: scanned or a picture, with no text to read. Run OCR on the file.")
+    sections = [Section(text, page=number) for number, (text, _) in enumerate(pages, 1)]
+    return Outline(sections, "" if _PROGRAMS_OWN_TITLE.search(title) else title)
+
+
+def _read_page(pdf: Any, index: int) -> tuple[str, bool]:
+    """The page's text, and whether it is a picture with at most a stamp or page number."""
+    with closing(pdf[index]) as page:
+        text = page.get_textpage().get_text_bounded()
+        # PDFium marks a hyphen at the end of a line, where a word was broken, with \x02.
+        text = re.sub("[\x02\ufffe\xad]", "", "\n".join(map(str.rstrip, text.splitlines())))
+        if len(text := text.strip()) > 40:
+            return text, False
+        if not text:
+            return "", any(page.get_objects())
+        images = page.get_objects([pypdfium2.raw.FPDF_PAGEOBJ_IMAGE])
+        boxes = (image.get_bounds() for image in images)
+        area = sum((right - left) * (top - bottom) for left, bottom, right, top in boxes)
+        return text, area > page.get_width() * page.get_height() / 2
+
+
+def read_docx(path: Path) -> Outline:
+    with path.open("rb") as file:
+        if file.read(4) == b"\xd0\xcf\x11\xe0":
+            raise DataError("encrypted, or an old .doc file. Save it as .docx, with no password.")
+        try:
+            _check_unpacked_size(zipfile.ZipFile(file))
+            converted = mammoth.convert_to_html(
+                file,
+                style_map=_WORD_STYLES,
+                include_embedded_style_map=False,
+                convert_image=lambda image: [],
+            )
+        except (DataError, RecursionError):
+            raise
+        except Exception as error:  # A damaged file fails in the zip, the XML or the converter.
+            raise DataError(f"damaged, or not a Word file ({error}).") from error
+    return Outline(html.sections(html.parse(converted.value)))
+
+
+def _check_unpacked_size(archive: zipfile.ZipFile) -> None:
+    # Pictures, which hardly compress, are never unpacked.
+    size = sum(
+        part.file_size
+        for part in archive.infolist()
+        if part.filename.endswith((".xml", ".rels")) or part.file_size > 20 * part.compress_size
+    )
+    if size > MAX_UNPACKED_MEGABYTES * 10**6:
+        raise DataError(
+            f"too large: it unpacks to {size / 10**6:,.0f} MB, "
+            f"and the limit is {MAX_UNPACKED_MEGABYTES} MB. Split it."
+        )

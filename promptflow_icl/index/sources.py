@@ -1,0 +1,171 @@
+"""Which files of a user's folders are indexed, and under what names."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import permutations
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from promptflow_icl.errors import DataError, needs_extra
+from promptflow_icl.files import SURROGATE, naming
+from promptflow_icl.index.document import Skipped
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
+# Each ignore file with the folder that it speaks for, outermost first.
+Rules: TypeAlias = "tuple[tuple[Path, GitIgnoreSpec], ...]"
+
+_FORMATS = {
+    "markdown": r".*\.(md|markdown|mdx)",
+    "text": r".*\.(txt|text)",
+    "rst": r".*\.rst",
+    "html": r".*\.(html?|xhtml)",
+    "pdf": r".*\.pdf",
+    "docx": r".*\.docx",
+    "table": r".*\.[ct]sv(\.gz|\.bz2)?",
+    "records": r".*\.(json|jsonl|ndjson)(\.gz|\.bz2)?|.*\.parquet|wiki_\d+\.bz2",
+    "dump": r".*\.tar\.bz2",
+}
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """A file to read. `name` becomes `Passage.source`, and stays the same if its folder moves."""
+
+    path: Path
+    name: str
+
+
+def format_of(path: Path) -> str | None:
+    return next((f for f, p in _FORMATS.items() if re.fullmatch(p, path.name, re.I | re.S)), None)
+
+
+def find_files(
+    sources: Sequence[Path], *, exclude: Sequence[Path] = ()
+) -> tuple[list[SourceFile], list[Skipped]]:
+    """The files to read and those left out, each sorted by name."""
+    roots = sorted({_locate(source) for source in sources})
+    excluded = [path.resolve() for path in exclude]
+    files: dict[Path, SourceFile] = {}
+    skipped: dict[Path, Skipped] = {}
+    for root, base in _bases(roots).items():
+        walk = _walk(root, roots, excluded) if root.is_dir() else [(root, _unreadable(root))]
+        for path, reason in walk:
+            name = path.relative_to(base).as_posix()
+            if SURROGATE.search(name):
+                name, reason = SURROGATE.sub("?", name), "its name is not UTF-8. Rename it."
+            if reason:
+                slash = "/" if os.path.isdir(path) and not os.path.islink(path) else ""  # noqa: PTH112, PTH114
+                skipped.setdefault(path, Skipped(name + slash, reason))
+            else:
+                files.setdefault(path.resolve(), SourceFile(path, name))
+    left_out = (entry for path, entry in skipped.items() if path not in files)
+    return sorted(files.values(), key=lambda f: f.name), sorted(left_out, key=lambda s: s.source)
+
+
+def _locate(source: Path) -> Path:
+    with naming(source):
+        source.stat()
+        # A link that the user names is followed, but a file's format is in the link's name.
+        return source.resolve() if source.is_dir() else source.parent.resolve() / source.name
+
+
+def _bases(roots: list[Path]) -> dict[Path, Path]:
+    """For each source, the nearest folder from which no name can clash with another source's."""
+    bases = {root: root if len(roots) == 1 and root.is_dir() else root.parent for root in roots}
+    while True:
+        tops: dict[str, list[Path]] = {}
+        for root, base in bases.items():
+            tops.setdefault("".join(root.relative_to(base).parts[:1]), []).append(root)
+        clashing = {
+            root
+            for group in tops.values()
+            for one, other in permutations(group, 2)
+            if bases[one] != bases[other]
+            and one.relative_to(bases[one]).is_relative_to(other.relative_to(bases[other]))
+            for root in (one, other)
+        }
+        if not clashing:
+            return bases
+        bases |= {root: bases[root].parent for root in clashing}
+
+
+def _walk(root: Path, roots: list[Path], excluded: list[Path]) -> Iterator[tuple[Path, str]]:
+    """Each visible path under the root, with the reason to skip it or else ""."""
+    folders = [(root, _enclosing_rules(root))]
+    while folders:
+        folder, rules = folders.pop()
+        try:
+            with naming(folder):
+                paths = {path.name: path for path in folder.iterdir()}
+                rules += _read_rules(folder, ".gitignore")
+        except DataError as error:
+            if folder == root:
+                raise
+            yield folder, "cannot be listed" + str(error).removeprefix(str(folder))
+            continue
+        if "icl-index.json" in paths or any(map(folder.is_relative_to, excluded)):
+            continue
+        is_beir = "corpus.jsonl" in paths or "corpus.jsonl.gz" in paths
+        for name, path in paths.items():
+            if name.startswith((".", "~$")) or path in excluded or _is_ignored(path, rules):
+                continue
+            if path.is_symlink():
+                # No link is followed: what may be indexed is reached under its own name.
+                if not any(map(Path(os.path.realpath(path)).is_relative_to, roots)):
+                    yield path, "a link that leads out of the folder. Add its target as a source."
+            elif is_beir and name in ("queries.jsonl", "queries.jsonl.gz", "qrels"):
+                yield path, "the questions or labels of a BEIR data set, not its passages."
+            elif path.is_dir():
+                folders.append((path, rules))
+            else:
+                yield path, _unreadable(path)
+
+
+def _unreadable(path: Path) -> str:
+    if not path.is_file():
+        return "not a regular file."
+    return "" if format_of(path) else f"unsupported file type ({path.suffix or 'no suffix'})."
+
+
+def _read_rules(folder: Path, name: str) -> Rules:
+    with needs_extra("Indexing a folder"):
+        from pathspec import GitIgnoreSpec
+    if not (folder / name).is_file():
+        return ()
+    patterns = []
+    for line in (folder / name).read_text("utf-8-sig", "surrogateescape").splitlines():
+        try:
+            patterns += GitIgnoreSpec.from_lines([line]).patterns
+        except (ValueError, re.error):
+            continue  # To git, a malformed pattern matches nothing.
+    return ((folder, GitIgnoreSpec(patterns)),)
+
+
+def _enclosing_rules(root: Path) -> Rules:
+    """The rules of the repository around a source; none if they ignore the source itself."""
+    with naming(root):
+        top = next((path for path in (root, *root.parents) if (path / ".git").exists()), root)
+        folder, rules = top, _read_rules(top, ".git/info/exclude")
+        for part in root.relative_to(top).parts:
+            rules += _read_rules(folder, ".gitignore")
+            folder /= part
+            if _is_ignored(folder, rules):
+                return ()
+        return rules
+
+
+def _is_ignored(path: Path, rules: Rules) -> bool:
+    for folder, spec in reversed(rules):
+        relative = path.relative_to(folder)
+        match = spec.check_file(relative.as_posix() + "/" * path.is_dir())
+        # "!docs/" lets a folder back in, but not each file in it that other rules ignore.
+        for_parent = len(relative.parts) > 1 and spec.check_file(f"{relative.parent.as_posix()}/")
+        if match.include is not None and not (for_parent and for_parent.index == match.index):
+            return match.include
+        if match.include:
+            return True
+    return False
