@@ -1,0 +1,142 @@
+"""Nearest neighbours on FAISS: exact for a small index, inverted lists of bytes for a large one."""
+
+import functools
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from promptflow_icl.errors import needs_extra
+from promptflow_icl.lm.hardware import import_torch, pick_device
+from promptflow_icl.lm.worker import Job, Worker
+from promptflow_icl.types import Vectors
+
+with needs_extra("An index"):
+    import faiss
+    import numpy as np
+
+EXACT_LIMIT = 50_000
+# A filter that leaves no more rows than this is searched without FAISS.
+_FEW_ROWS = 4096
+_BLOCK = 16_384
+_GPU_MAX_K = 2048
+
+
+def write_dense(path: Path, vectors: Any, device: str | None) -> str:
+    """Index the vectors, in a file that opens without a GPU. Gives the FAISS type."""
+    count, dimension = vectors.shape
+    # With too few lists each is slow to scan, and training wants 39 vectors for each.
+    lists = min(max(1024, math.isqrt(count)), count // 40)
+    kind = "Flat" if count <= EXACT_LIMIT else f"IVF{lists},SQ8"
+    index = faiss.index_factory(dimension, kind, faiss.METRIC_INNER_PRODUCT)
+    gpu = None
+    if not index.is_trained:
+        if (gpu := _to_gpu(index, vectors.size, device)) is not None:
+            index = gpu
+        index.train(_sample(vectors, 40 * lists))
+    for start in range(0, count, _BLOCK):
+        index.add(vectors[start : start + _BLOCK].astype(np.float32))
+    if gpu is not None:
+        index = faiss.index_gpu_to_cpu(gpu)
+    if kind != "Flat":
+        index.nprobe = _lists_to_probe(index, vectors)
+    # Python's file reports a full disk, which FAISS's own may not.
+    with path.open("wb") as file:
+        faiss.write_index(index, faiss.PyCallbackIOWriter(file.write))
+    return kind
+
+
+def _sample(vectors: Any, size: int) -> Any:
+    rows = np.random.default_rng(size).choice(len(vectors), min(size, len(vectors)), replace=False)
+    return vectors[np.sort(rows)].astype(np.float32)
+
+
+def _lists_to_probe(index: Any, vectors: Any) -> int:
+    """The fewest lists that hold 98% of the ten true neighbours of a sample of the passages."""
+    queries = _sample(vectors, 100)
+    best = faiss.ResultHeap(len(queries), 11, keep_max=True)
+    for start in range(0, len(vectors), _BLOCK):
+        block = vectors[start : start + _BLOCK].astype(np.float32)
+        scores, rows = faiss.knn(queries, block, 11, faiss.METRIC_INNER_PRODUCT)
+        best.add_result(scores, rows + start)
+    best.finalize()
+    neighbours = vectors[best.I[:, 1:].ravel()].astype(np.float32)
+    homes = index.quantizer.assign(neighbours, 1).reshape(len(queries), 10, 1)
+    visits = index.quantizer.assign(queries, index.nlist)[:, None, :]
+    needed = np.quantile((homes == visits).argmax(axis=2), 0.98) + 1
+    # Questions lie farther from their passages than passages do from each other: hence a floor.
+    return int(min(max(needed, 32), index.nlist, _GPU_MAX_K))
+
+
+def _to_gpu(index: Any, size: int, device: str | None) -> Any:
+    """A copy of the index on a GPU that has room for `size` bytes, or None."""
+    if device == "cpu" or not faiss.get_num_gpus():
+        return None
+    torch = import_torch("Searching on a GPU")
+    place = torch.device(pick_device(torch, device))
+    if place.type != "cuda" or torch.cuda.mem_get_info(place)[0] < 1.5 * size + 2**30:
+        return None
+    resources = faiss.StandardGpuResources()
+    resources.setTempMemory(2**28)
+    return faiss.index_cpu_to_gpu(resources, place.index or 0, index)
+
+
+class Dense:
+    """A written FAISS index, memory-mapped. It proposes rows, and their stored vectors decide."""
+
+    def __init__(self, path: Path, vectors: Any, device: str | None) -> None:
+        self._index = faiss.read_index(str(path), faiss.IO_FLAG_MMAP_IFC)
+        self._vectors = vectors
+        self._exact = isinstance(self._index, faiss.IndexFlat)
+        self.gpu: Worker[tuple[Vectors, int], Any] | None = None
+        if device != "cpu" and faiss.get_num_gpus():
+            self.gpu = _gpu_worker(self._index, path.stat().st_size, device)
+
+    def search(self, vector: Vectors, k: int, allowed: Any = None) -> list[tuple[int, float]]:
+        """The k nearest rows, among those that the boolean array `allowed` marks."""
+        k = min(k, len(self._vectors))
+        if k <= 0:
+            return []
+        vector = np.asarray(vector, np.float32).reshape(1, -1)
+        if allowed is not None and np.count_nonzero(allowed) <= _FEW_ROWS:
+            rows = np.flatnonzero(allowed)
+        else:
+            rows = self._propose(vector, k, allowed)
+        scores = (self._vectors[rows].astype(np.float32) * vector).sum(axis=1)
+        best = np.lexsort((rows, -scores))[:k]
+        return list(zip(rows[best].tolist(), scores[best].tolist(), strict=True))
+
+    def _propose(self, vector: Vectors, k: int, allowed: Any) -> Any:
+        # Compression moves a score a little, so a row may belong some places higher.
+        wanted = 2 * k + 32
+        rows = None
+        if self.gpu is not None and wanted <= _GPU_MAX_K:
+            rows = self.gpu.submit((vector, wanted)).result()
+        if rows is None:
+            rows = self._index.search(vector, wanted)[1][0]
+        rows = rows[rows >= 0]
+        rows = rows if allowed is None else rows[allowed[rows]]
+        if len(rows) >= k:
+            return rows
+        # The rows that remain may lie anywhere, so look through every list.
+        options = faiss.SearchParameters() if self._exact else faiss.SearchParametersIVF()
+        if not self._exact:
+            options.nprobe = self._index.nlist
+        if allowed is not None:
+            bits = np.packbits(allowed, bitorder="little")
+            options.sel = selector = faiss.IDSelectorBitmap(bits)  # noqa: F841 (keeps it alive)
+        rows = self._index.search(vector, wanted, params=options)[1][0]
+        return rows[rows >= 0]
+
+
+def _gpu_worker(index: Any, size: int, device: str | None) -> Worker[tuple[Vectors, int], Any]:
+    """The one thread that may touch the GPU's copy. It answers None where no GPU has room."""
+    copy = functools.cache(lambda: _to_gpu(index, size, device))
+
+    def handle(jobs: Sequence[Job[tuple[Vectors, int], Any]]) -> None:
+        vectors, counts = zip(*(job.item for job in jobs), strict=True)
+        found = None if copy() is None else copy().search(np.vstack(vectors), max(counts))[1]
+        for at, job in enumerate(jobs):
+            job.finish(None if found is None else found[at, : counts[at]])
+
+    return Worker(handle)

@@ -1,0 +1,219 @@
+"""`Index`: build it, open it, search it, update it."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any
+
+from promptflow_icl.errors import DataError, DefinitionError
+from promptflow_icl.files import PathLike
+from promptflow_icl.index.embedders import EmbedderSpec, TextEmbedder, load_embedder, well_formed
+from promptflow_icl.index.manifest import MANIFEST, Manifest, Report, require_manifest
+from promptflow_icl.index.recipe import Recipe
+from promptflow_icl.index.rerank import Reranker
+from promptflow_icl.types import Passage
+
+# The modules that need numpy, FAISS and tantivy are imported on first use.
+if TYPE_CHECKING:
+    from promptflow_icl.index.lexical import Conditions
+    from promptflow_icl.index.snapshot import Snapshot, StoredCorpus
+
+_MAX_QUERY_CHARACTERS = 100_000
+_MANY = (list, tuple, set, frozenset, range)
+
+
+@dataclass
+class _Folder:
+    """An index's folder, and its latest state. An index shares this with its views."""
+
+    path: Path
+    embedder: TextEmbedder | None
+    device: str | None
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+    _opened: tuple[object, Snapshot] | None = None
+
+    def snapshot(self) -> Snapshot:
+        from promptflow_icl.index.snapshot import Snapshot
+
+        with self._lock:
+            while True:
+                stamp = self._stamp()
+                if self._opened is not None and stamp in (self._opened[0], None):
+                    return self._opened[1]
+                try:
+                    manifest = require_manifest(self.path)
+                    self._opened = stamp, Snapshot(self.path, manifest, self.embedder, self.device)
+                except DataError:
+                    # An update may have swept that state away since the manifest was read.
+                    if self._stamp() == stamp:
+                        raise
+
+    def _stamp(self) -> object:
+        try:
+            status = (self.path / MANIFEST).stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+
+class Index:
+    """Passages on disk, searched by BM25 and by vector together. Any thread may use it."""
+
+    def __init__(self, folder: _Folder, filters: Conditions = ()) -> None:
+        self._folder = folder
+        self._filters = filters
+        # What `build` or the latest `update` did.
+        self.report: Report | None = None
+        self.corpus()
+
+    @classmethod
+    def build(
+        cls,
+        sources: PathLike | Iterable[PathLike] | Iterable[Passage],
+        path: PathLike,
+        *,
+        embedder: EmbedderSpec | None = None,
+        reranker: str | EllipsisType | None = ...,
+        chunk_tokens: int | None = None,
+        exclude: Sequence[str] = (),
+        device: str | None = None,
+    ) -> Index:
+        """Index files and folders, a recipe, or passages, reusing what an index at `path` has.
+
+        Options override a recipe's. `reranker=None` turns reranking off.
+        """
+        from promptflow_icl.index.building import Build
+
+        paths, passages = _paths_or_passages(sources)
+        if len(paths) == 1 and paths[0].suffix.lower() == ".toml" and not paths[0].is_dir():
+            recipe = Recipe.read(paths[0])
+        else:
+            recipe = Recipe(sources=[str(source) for source in paths])
+        model = load_embedder(recipe.embedder if embedder is None else embedder, device)
+        options = {
+            "sources": [os.path.abspath(source) for source in recipe.sources],  # noqa: PTH100
+            "exclude": [*recipe.exclude, *([exclude] if isinstance(exclude, str) else exclude)],
+            "embedder": model.name,
+            "reranker": recipe.reranker if reranker is ... else reranker or "none",
+            "chunk_tokens": recipe.chunk_tokens if chunk_tokens is None else chunk_tokens,
+        }
+        if isinstance(reranker, str) and reranker and Path(reranker).is_dir():
+            options["reranker"] = str(Path(reranker).resolve())
+        folder = Path(path).expanduser().resolve()
+        report = Build(folder, Recipe.checked(options, "Options"), model, device).run(passages)
+        index = cls(_Folder(folder, None if model.kind == "model" else model, device))
+        index.report = report
+        return index
+
+    @classmethod
+    def open(
+        cls, path: PathLike, *, embedder: EmbedderSpec | None = None, device: str | None = None
+    ) -> Index:
+        """Open an index. To search one that a server or an object embedded, give that again."""
+        given = None if embedder is None else load_embedder(embedder, device)
+        return cls(_Folder(Path(path).expanduser().resolve(), given, device))
+
+    def update(self, passages: Iterable[Passage] | None = None) -> Report:
+        """Bring the index in line with its sources, or with all of its passages as they now are."""
+        from promptflow_icl.index.building import Build
+        from promptflow_icl.index.snapshot import embedder_of
+
+        folder, info = self._folder, self.info
+        if self._filters:
+            raise DefinitionError("A view cannot be updated. Update the index that it came from.")
+        if info.recipe.sources and passages is not None:
+            raise DefinitionError(f"{self.path} was built from files. Call update() without any.")
+        if not info.recipe.sources and passages is None:
+            raise DataError(f"{self.path} was built from passages. In Python, call update(them).")
+        model = embedder_of(self.path, info, folder.embedder, folder.device)
+        recipe = self.recipe.model_copy(update={"embedder": model.name})
+        self.report = Build(self.path, recipe, model, folder.device).run(passages, info.recipe)
+        return self.report
+
+    def search(self, query: str, k: int = 5) -> list[Passage]:
+        """The k passages that best match the query, best first."""
+        from promptflow_icl.index.ranking import search
+
+        return self._ranked(search, query, k)
+
+    def search_chains(self, question: str, k: int = 5) -> list[Passage]:
+        """The k passages most likely to be among those that answer the question together."""
+        from promptflow_icl.index.chains import search_chains
+
+        return self._ranked(search_chains, question, k)
+
+    def _ranked(self, rank: Any, query: str, k: int) -> list[Passage]:
+        if not isinstance(query, str) or not isinstance(k, int) or k < 0:
+            raise DefinitionError("A search takes a string, and a whole number k of 0 or more.")
+        if len(query) > _MAX_QUERY_CHARACTERS:
+            raise DataError(f"A query may have {_MAX_QUERY_CHARACTERS:,} characters. Shorten it.")
+        corpus, name = self.corpus(), self.info.recipe.reranker
+        if not (k and query.strip() and len(corpus)):
+            return []
+        reranker = None if name == "none" else Reranker(name, self._folder.device)
+        return list(rank(corpus, well_formed(query), min(k, len(corpus)), reranker))
+
+    def where(self, /, **metadata: object) -> Index:
+        """A view of the passages with these values of `source`, `title` or metadata.
+
+        A list of values means any of them.
+        """
+        known = sorted({"source", "title", *self.info.metadata_keys})
+        if unknown := [key for key in metadata if key not in known]:
+            raise DataError(f"No passage has '{unknown[0]}'. The keys are {', '.join(known)}.")
+        from promptflow_icl.index.lexical import tag
+
+        conditions = tuple(
+            tuple(tag(key, item) for item in (value if isinstance(value, _MANY) else [value]))
+            for key, value in metadata.items()
+        )
+        return Index(self._folder, self._filters + conditions)
+
+    def corpus(self) -> StoredCorpus:
+        """The passages as they are now, for ranking them in another way."""
+        from promptflow_icl.index.snapshot import StoredCorpus
+
+        return StoredCorpus(self._folder.snapshot(), self._filters)
+
+    @property
+    def path(self) -> Path:
+        return self._folder.path
+
+    @property
+    def info(self) -> Manifest:
+        """What the whole index holds, and how it was made."""
+        return self._folder.snapshot().manifest
+
+    @property
+    def recipe(self) -> Recipe:
+        """What builds this index again. Its `to_toml()` gives the text of a recipe file."""
+        from promptflow_icl.index.inputs import locate_sources
+
+        snapshot = self._folder.snapshot()
+        sources = locate_sources(self.path, snapshot.manifest, snapshot.store.files())
+        return snapshot.manifest.recipe.model_copy(update={"sources": sources})
+
+    def __len__(self) -> int:
+        return len(self.corpus())
+
+    def __repr__(self) -> str:
+        return f"Index({str(self.path)!r}, {len(self)} passages)"
+
+
+def _paths_or_passages(sources: Any) -> tuple[list[Path], Iterable[Passage] | None]:
+    if isinstance(sources, str | os.PathLike) or not isinstance(sources, Iterable):
+        sources = [sources]
+    rest = iter(sources)
+    first = list(itertools.islice(rest, 1))
+    if not (first and isinstance(first[0], str | os.PathLike)):
+        return [], itertools.chain(first, rest)
+    paths = [*first, *rest]
+    if not all(isinstance(path, str | os.PathLike) and os.fspath(path) for path in paths):
+        raise DataError("Give all paths or all Passages, and no empty path.")
+    return [Path(path).expanduser() for path in paths], None

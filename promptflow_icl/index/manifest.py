@@ -1,0 +1,152 @@
+"""An index's folder: the manifest, the state that it names, and the one writer's lock.
+
+A state is a subfolder that never changes. An update writes a new one beside it and then replaces
+the manifest, so at every moment the folder holds one whole index.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from promptflow_icl.errors import DataError, needs_extra
+from promptflow_icl.files import naming, parse_json, read_text, write_text
+from promptflow_icl.index.document import Skipped
+from promptflow_icl.index.embedders import Kind, Role
+from promptflow_icl.index.recipe import Recipe
+
+FORMAT = 1
+MANIFEST = "icl-index.json"
+JOURNAL = "unfinished-vectors.bin"
+_LOCK = ".icl-index.lock"
+_STATE = r"state-[0-9a-f]{16}"
+_DRAFT = rf"\.{re.escape(MANIFEST)}\.\d+\.tmp"
+
+
+class Manifest(BaseModel):
+    """What an index holds, and how it was made."""
+
+    model_config = ConfigDict(frozen=True)
+
+    format: int = FORMAT
+    state: str = Field(pattern=f"^{_STATE}$")
+    passages: int
+    # Where the index was, and how many files each source had, when it was last written.
+    location: str
+    files: list[int]
+    recipe: Recipe
+    embedder_kind: Kind
+    dimension: int = Field(gt=0)
+    prefixes: dict[Role, str]
+    normalisation: Literal["l2"] = "l2"
+    chunk_tokens: int
+    faiss: str
+    metadata_keys: list[str]
+    skipped: list[Skipped]
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a build or an update did. A passage whose text changed is both removed and added."""
+
+    passages: int
+    added: int
+    removed: int
+    embedded: int
+    skipped: tuple[Skipped, ...]
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    """The folder's manifest, or None if no build there has finished."""
+    path = folder / MANIFEST
+    with naming(path):
+        if not path.is_file():
+            return None
+    fields = parse_json(read_text(path), path)
+    version = fields.get("format") if isinstance(fields, dict) else None
+    if isinstance(version, int) and version > FORMAT:
+        raise DataError(
+            f"The index in {folder} has format {version}, and this release reads format {FORMAT}. "
+            "Upgrade promptflow_icl, or build the index again in another folder."
+        )
+    if fields == {"format": FORMAT}:
+        return None
+    try:
+        return Manifest.model_validate_json(read_text(path))
+    except ValidationError as error:
+        raise damaged(folder, f"{MANIFEST} is not a manifest") from error
+
+
+def require_manifest(folder: Path) -> Manifest:
+    if manifest := read_manifest(folder):
+        return manifest
+    if (folder / MANIFEST).exists():
+        raise DataError(f"The build in {folder} has not finished. Run it again to resume it.")
+    raise DataError(f"{folder} holds no index. Build one: icl index build SOURCE --out {folder}")
+
+
+def damaged(folder: Path, cause: object) -> DataError:
+    return DataError(f"The index in {folder} is damaged ({cause}). Delete it and build it again.")
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    """Be the folder's one writer. On the way in and out, remove states that nothing names."""
+    with needs_extra("An index"):
+        import filelock
+    with naming(folder):
+        names = [entry.name for entry in folder.iterdir()] if folder.exists() else []
+        if MANIFEST not in names and any(n != _LOCK and not re.match(_DRAFT, n) for n in names):
+            raise DataError(f"{folder} has files and is not an index. Give a new or empty folder.")
+        read_manifest(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(folder / _LOCK)
+        try:
+            lock.acquire(timeout=2)
+        except filelock.Timeout:
+            raise DataError(f"Another build is writing {folder}. Try again after it.") from None
+        try:
+            if not (folder / MANIFEST).exists():
+                # This claims the folder: a killed build may resume, and no source includes it.
+                write_text(folder / MANIFEST, f'{{"format": {FORMAT}}}\n')
+            _sweep(folder)
+            try:
+                yield
+            finally:
+                _sweep(folder)
+        finally:
+            lock.release()
+
+
+def publish(folder: Path, manifest: Manifest) -> None:
+    """Make the manifest's state the index, once all of it is safely on disk."""
+    state = folder / manifest.state
+    for path in [*state.rglob("*"), state, folder]:
+        _sync(path)
+    write_text(folder / MANIFEST, manifest.model_dump_json(indent=2) + "\n")
+    _sync(folder)
+    (folder / JOURNAL).unlink(missing_ok=True)
+
+
+def _sync(path: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _sweep(folder: Path) -> None:
+    manifest = read_manifest(folder)
+    for entry in folder.iterdir():
+        if re.fullmatch(_STATE, entry.name) and not (manifest and entry.name == manifest.state):
+            shutil.rmtree(entry, ignore_errors=True)
+        elif re.fullmatch(_DRAFT, entry.name):
+            entry.unlink()
