@@ -1,0 +1,39 @@
+"""What `connect` gives: a language model that can be closed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Self
+
+from promptflow_icl.types import ModelInfo, Prompt, Reply, Request
+
+
+class Backend(ABC):
+    """The `LM` protocol, and a context manager."""
+
+    @property
+    @abstractmethod
+    def info(self) -> ModelInfo: ...
+
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """Everything but the request that decides a reply. It holds no key."""
+
+    @abstractmethod
+    def count_tokens(self, prompt: Prompt, /) -> int: ...
+
+    @abstractmethod
+    def submit(
+        self, request: Request, on_text: Callable[[str], None] | None = None, /
+    ) -> Future[Reply]: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Free the connections, process or memory. Later calls raise LMUnavailable."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,232 @@
+"""Generation: the samples of many requests, decoded together."""
+
+import json
+import re
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from promptflow_icl.errors import ContextOverflow, LMError
+from promptflow_icl.lm.embedded.grammar import Grammars, Guide
+from promptflow_icl.lm.embedded.model import Model
+from promptflow_icl.lm.embedded.network import Prefill
+from promptflow_icl.lm.embedded.spelling import Speller
+from promptflow_icl.lm.transcript import THINK, THINKING_ROOM, Transcript
+from promptflow_icl.lm.worker import Job
+from promptflow_icl.types import Completion, Reply, Request, Usage
+
+_MAX_ROWS = 64
+
+
+@dataclass
+class Task:
+    """A request that is ready for the worker."""
+
+    request: Request
+    on_text: Callable[[str], None] | None
+    tokens: list[int]
+    # Tokens that the context has left for a sample.
+    room: int
+    timeout: float | None
+    matcher: Any = None
+    # The request's choices, by the spelling that the model can write.
+    choices: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    warning: str | None = None
+    started: float = 0.0
+    samples: list["_Sample"] = field(default_factory=list)
+
+
+class Generator:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.grammars = Grammars(model.vocabulary)
+
+    def prepare(
+        self,
+        request: Request,
+        on_text: Callable[[str], None] | None,
+        thinking: bool | None,
+        timeout: float | None,
+    ) -> Task:
+        """Check and tokenize a request. Any thread may call this."""
+        info, words, constraint = self.model.info, self.model.vocabulary, request.constraint
+        # A constraint holds from the first token, which leaves no place for a thought.
+        tokens = words.encode(request.prompt, False if constraint else thinking)
+        context = info.context or 2**31
+        room = context if info.mode == "seq2seq" else context - len(tokens)
+        if len(tokens) > context or room < 1:
+            raise ContextOverflow(
+                f"The prompt has {len(tokens):,} tokens, and {info.name} takes {context:,}."
+            )
+        task = Task(request, on_text, tokens, room, timeout)
+        if speller := words.speller:
+            task.warning = speller.check(request.prompt.essential)
+            task.notes = speller.notes(str(request.prompt))
+            if constraint and constraint.choice:
+                task.choices = _spell_choices(speller, constraint.choice)
+                constraint = replace(constraint, choice=tuple(task.choices))
+        if constraint:
+            task.matcher = self.grammars.compile(constraint)
+        return task
+
+    def run(self, jobs: Sequence[Job[Task, Reply]]) -> None:
+        """Finish or fail every job, each as soon as its own samples end."""
+        try:
+            with torch.inference_mode():
+                self._run(jobs)
+        except (RuntimeError, MemoryError) as error:  # Mostly, out of memory.
+            raise LMError(f"{self.model.info.name} failed: {error}") from error
+
+    def _run(self, jobs: Sequence[Job[Task, Reply]]) -> None:
+        network = self.model.network
+        budget = network.batch_bytes()
+        rows: list[tuple[_Sample, Prefill]] = []
+        for job in jobs:
+            task, request = job.item, job.item.request
+            task.started = time.monotonic()
+            if not _wanted(job) or not (read := network.read(task.tokens, lambda: _wanted(job))):  # noqa: B023
+                continue
+            count = request.n if request.temperature > 0 else 1
+            task.samples = [_Sample(self, job, number) for number in range(count)]
+            for sample in task.samples:
+                if sample.advance(read.logits):
+                    if rows and not _fit([*(prefill for _, prefill in rows), read], budget):
+                        self._decode(rows)
+                    rows.append((sample, read))
+        if rows:
+            self._decode(rows)
+
+    def _decode(self, rows: list[tuple["_Sample", Prefill]]) -> None:
+        batch = self.model.network.batch([prefill for _, prefill in rows])
+        samples = [sample for sample, _ in rows]
+        rows.clear()  # The batch has its own copy of the states.
+        while samples:
+            logits = batch.step([sample.last for sample in samples])
+            for row in reversed(range(len(samples))):
+                if not samples[row].advance(logits[row]):
+                    batch.drop(row)
+                    samples[row] = samples[-1]
+                    samples.pop()
+
+
+class _Sample:
+    """One row of a batch. Its randomness is its own, so its batch does not change it."""
+
+    def __init__(self, generator: Generator, job: Job[Task, Reply], number: int) -> None:
+        task = job.item
+        self._job = job
+        self._words = generator.model.vocabulary
+        self._random = np.random.default_rng((task.request.seed + number) % 2**64)
+        self._guide = task.matcher and Guide(generator.grammars, task.matcher)
+        self._tail = [] if generator.model.network.seq2seq else task.tokens[-4:]
+        chat = generator.model.info.mode == "chat" and not self._guide
+        opened = chat and self._words.decode(self._tail).rstrip().endswith(THINK)
+        self._on_text = task.on_text if number == 0 else None
+        # Text that may yet be respelled is given once, at the end.
+        live = None if self._words.speller else self._on_text
+        self._transcript = Transcript(task.request.stop, live, opened)
+        self._thought = 0
+        self.tokens: list[int] = []
+        self.completion: Completion | None = None
+
+    @property
+    def last(self) -> int:
+        """The token to feed the model next."""
+        token = self.tokens[-1]
+        return token if token < self._words.size else self._words.unknown or 0
+
+    def advance(self, logits: Any) -> bool:
+        """Draw a token. False when the sample needs no more."""
+        try:
+            if _wanted(self._job):
+                self._extend(self._draw(logits))
+        except Exception as error:  # One caller's constraint or callback must not fail the rest.
+            self._job.fail(error)
+        return self.completion is None and not self._job.future.done()
+
+    def _draw(self, logits: Any) -> int:
+        scores = self._guide.mask(logits) if self._guide else logits
+        if (temperature := self._job.item.request.temperature) > 0:
+            # The largest of the scores plus Gumbel noise is a draw from their softmax.
+            scores = scores + temperature * self._random.gumbel(size=len(scores))
+        return int(scores.argmax())
+
+    def _extend(self, token: int) -> None:
+        task, guide, transcript = self._job.item, self._guide, self._transcript
+        self.tokens.append(token)
+        if token in self._words.ends:
+            return self._finish(cut=False)
+        if guide:
+            guide.take(token)
+        tokens = self.tokens
+        transcript.update(guide.decode(tokens) if guide else self._words.decode(tokens, self._tail))
+        if transcript.thinking:
+            self._thought = min(len(tokens) + 1, THINKING_ROOM)
+        if transcript.stopped or (guide and guide.done):
+            return self._finish(cut=False)
+        if len(tokens) >= min(task.request.max_tokens + self._thought, task.room):
+            return self._finish(cut=True)
+        return None
+
+    def _finish(self, cut: bool) -> None:
+        task = self._job.item
+        completion = self._transcript.finish(cut)
+        if speller := self._words.speller:
+            completion = replace(completion, text=_respell(speller, task, completion.text))
+            if self._on_text and completion.text:
+                self._on_text(completion.text)
+        self.completion = completion
+        done = tuple(sample.completion for sample in task.samples if sample.completion)
+        if len(done) == len(task.samples):
+            usage = Usage(len(task.tokens), sum(len(sample.tokens) for sample in task.samples), 1)
+            self._job.finish(Reply(done * (task.request.n // len(done)), usage, notes=task.notes))
+
+
+def _wanted(job: Job[Task, Reply]) -> bool:
+    timeout = job.item.timeout
+    if timeout is not None and time.monotonic() > job.item.started + timeout:
+        job.fail(LMError(f"The model timed out at the deadline of {timeout:g} s. Raise timeout=."))
+    return not job.future.done()
+
+
+def _fit(rows: Sequence[Prefill], budget: int) -> bool:
+    """Whether the padded batch fits in memory beside the prefills that it is copied from."""
+    sizes = {id(row): row.nbytes for row in rows}.values()
+    return len(rows) <= _MAX_ROWS and len(rows) * max(sizes) + sum(sizes) <= budget
+
+
+def _spell_choices(speller: Speller, choices: Sequence[str]) -> dict[str, str]:
+    spelled = {speller.spell(choice): choice for choice in choices}
+    speller.check(" ".join(choices))
+    if len(spelled) < len(set(choices)):
+        raise LMError(f"This model cannot tell the choices {choices} apart. Use another model.")
+    return {spelling.lstrip(" "): choice for spelling, choice in spelled.items()}
+
+
+def _respell(speller: Speller, task: Task, text: str) -> str:
+    prompt, constraint = str(task.request.prompt), task.request.constraint
+    if constraint is None:
+        return speller.restore(text, prompt)
+    if constraint.json is None:
+        restored = task.choices.get(text) or speller.restore(text, prompt)
+        return restored if task.choices or _matches(constraint.regex, restored) else text
+    schema = json.dumps(dict(constraint.json), ensure_ascii=False)
+
+    def string(found: re.Match[str]) -> str:
+        if found[0] in schema or "\\" in found[0]:  # A name or a constant is already right.
+            return found[0]
+        return json.dumps(speller.restore(found[0][1:-1], prompt), ensure_ascii=False)
+
+    return re.sub(r'"(?:[^"\\]|\\.)*"', string, text)
+
+
+def _matches(pattern: str | None, text: str) -> bool:
+    try:
+        return bool(pattern and re.fullmatch(pattern, text))
+    except re.error:  # llguidance reads a wider syntax than Python does.
+        return False

@@ -1,0 +1,88 @@
+"""Loading a model from the hub or a folder."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from promptflow_icl.errors import DefinitionError, LMUnavailable
+from promptflow_icl.lm.embedded.network import Network
+from promptflow_icl.lm.embedded.vocabulary import Vocabulary
+from promptflow_icl.lm.hardware import pick_device, pick_dtype
+from promptflow_icl.types import Mode, ModelInfo
+
+# T5's positions are relative. Its tokenizer states 512, but it reads twice that well.
+_RELATIVE_CONTEXT = 1024
+
+
+@dataclass(frozen=True)
+class Model:
+    info: ModelInfo
+    # Changes when the weights do.
+    version: str
+    vocabulary: Vocabulary
+    network: Network
+
+
+def load(name: str, device: str | None, mode: Mode | None) -> Model:
+    folder = Path(name).expanduser()
+    if not folder.is_dir() and (name[0] in "./~" or name.count("/") > 1):
+        raise LMUnavailable(f"There is no model folder at {name}.")
+    source = str(folder) if folder.is_dir() else name
+    device = pick_device(torch, device)
+    try:
+        torch.empty(1, device=device)
+    except (AssertionError, RuntimeError, ImportError) as error:
+        raise LMUnavailable(f"Device '{device}' cannot be used: {_gist(error)}.") from error
+    try:
+        tokenizer, module = _read(source, device)
+    except Exception as error:  # The hub, the parsers and torch each have errors of their own.
+        raise LMUnavailable(
+            f"Cannot load the model '{name}': {_gist(error)}. hf: takes the name or folder of a "
+            "text generation model that has safetensors weights and needs no code of its own."
+        ) from error
+
+    config = module.config
+    found: Mode = "chat" if tokenizer.chat_template else "completion"
+    found = "seq2seq" if config.is_encoder_decoder else found
+    if mode not in (None, found) and found != "chat":
+        raise DefinitionError(f"mode='{mode}' does not apply to {name}, a {found} model.")
+    context = getattr(config.get_text_config(), "max_position_embeddings", None)
+    context = context or (_RELATIVE_CONTEXT if config.is_encoder_decoder else None)
+    info = ModelInfo(name, mode or found, context)
+
+    files = sorted(folder.resolve().glob("*.*")) if folder.is_dir() else []
+    stamps = [(str(f), f.stat().st_mtime_ns) for f in files if f.suffix in _MODEL_FILES]
+    version = repr((stamps or getattr(config, "_commit_hash", None), module.dtype))
+    return Model(info, version, Vocabulary(tokenizer, module, info), Network(module))
+
+
+_MODEL_FILES = (".safetensors", ".json", ".jinja")
+
+
+def _read(source: str, device: str) -> tuple[Any, Any]:
+    # Otherwise transformers asks a service on the hub to convert weights that are pickled.
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
+    config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+    seq2seq = config.is_encoder_decoder
+    kind = transformers.AutoModelForSeq2SeqLM if seq2seq else transformers.AutoModelForCausalLM
+    module, report = kind.from_pretrained(
+        source,
+        dtype=pick_dtype(torch, device),
+        use_safetensors=True,
+        trust_remote_code=False,
+        output_loading_info=True,
+    )
+    if missing := report["missing_keys"]:  # They would be filled with random numbers.
+        raise ValueError(f"its weights lack {min(missing)}")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    if tokenizer.backend_tokenizer.get_vocab_size() <= len(tokenizer.added_tokens_decoder) + 1:
+        raise ValueError("it has no tokenizer files")
+    return tokenizer, module.to(device).eval()
+
+
+def _gist(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".")[:300] or type(error).__name__

@@ -1,0 +1,122 @@
+"""Starts `vllm serve` on loopback, and stops it again."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import httpx
+
+from promptflow_icl.errors import DefinitionError, LMUnavailable, MissingExtra
+from promptflow_icl.lm.endpoint import CONCURRENCY, TIMEOUT, Endpoint
+from promptflow_icl.lm.server import ServerLM
+from promptflow_icl.progress import progress
+
+# Long enough to download a large model.
+_START_SECONDS = 3600
+_TAIL_LINES = 30
+
+
+class LaunchedLM(ServerLM):
+    """A client that owns its server. `arguments` are those of `vllm serve`."""
+
+    def __init__(
+        self,
+        arguments: Sequence[str],
+        api_key: str | None = None,
+        timeout: float = TIMEOUT,
+        concurrency: int = CONCURRENCY,
+        **options: Any,
+    ) -> None:
+        _check(arguments)
+        self._arguments = list(arguments)
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        key = api_key or os.environ.get("ICL_API_KEY") or os.environ.get("VLLM_API_KEY")
+        super().__init__(Endpoint(f"http://127.0.0.1:{port}", key, timeout, concurrency), **options)
+
+        command = [_find_vllm(), "serve", *arguments, "--host", "127.0.0.1", "--port", str(port)]
+        environment = {**os.environ, "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
+        if key:  # Any user of the machine can read a command line.
+            environment["VLLM_API_KEY"] = key.strip()
+        log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (closed when the server stops)
+        keeper = [sys.executable, "-I", str(Path(__file__).with_name("keeper.py"))]
+        process = subprocess.Popen(
+            [*keeper, str(os.getpid()), *command],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+        self._stop = weakref.finalize(self, _stop, process, log)
+        try:
+            self._await_health(process, log)
+        except BaseException:
+            self._stop()
+            raise
+
+    def close(self) -> None:
+        super().close()
+        self._stop()
+
+    def _origin(self) -> str:
+        return shlex.join(self._arguments)  # The port changes with every start.
+
+    def _await_health(self, process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
+        give_up = time.monotonic() + _START_SECONDS
+        with (
+            progress(f"Starting vLLM with {self._arguments[0]}", None),
+            httpx.Client(trust_env=False, timeout=2) as client,
+        ):
+            while process.poll() is None and time.monotonic() < give_up:
+                with contextlib.suppress(httpx.HTTPError):
+                    if client.get(f"{self._endpoint.url}/health").is_success:
+                        return
+                time.sleep(0.2)
+        problem = "stopped" if process.poll() is not None else f"took over {_START_SECONDS} s"
+        log.seek(max(0, log.seek(0, os.SEEK_END) - 2**16))
+        lines = self._endpoint.redact(log.read().decode(errors="replace")).splitlines()
+        tail = "\n".join(lines[-_TAIL_LINES:])
+        raise LMUnavailable(f"vLLM {problem} while starting. The end of its log:\n{tail}")
+
+
+def _check(arguments: Sequence[str]) -> None:
+    if not arguments or arguments[0].startswith("-"):
+        raise DefinitionError("Name the model first: vllm:MODEL [flags].")
+    flags = {argument.partition("=")[0].replace("_", "-") for argument in arguments}
+    if "--api-key" in flags:
+        raise DefinitionError("Give the key in api_key= or ICL_API_KEY, not as a flag.")
+    if taken := flags & {"--host", "--port", "--uds"}:
+        raise DefinitionError(
+            f"vllm:MODEL listens on a free loopback port, so it takes no {min(taken)}. "
+            "To choose the address, run `vllm serve` yourself and connect to its URL."
+        )
+
+
+def _find_vllm() -> str:
+    # The environment that this Python belongs to may not be activated.
+    found = shutil.which("vllm") or shutil.which("vllm", path=Path(sys.executable).parent)
+    if found is None:
+        raise MissingExtra(
+            "vllm:MODEL needs the `vllm` command. "
+            'In a clone of promptflow_icl, run: pip install ".[vllm]"'
+        )
+    return found
+
+
+def _stop(process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
+    process.terminate()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(timeout=10)
+    log.close()

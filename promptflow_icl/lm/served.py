@@ -1,0 +1,81 @@
+"""Which model a server serves, and how many tokens it makes of a text."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from promptflow_icl.errors import LMUnavailable
+from promptflow_icl.lm.endpoint import Endpoint, Rejected
+
+
+@dataclass
+class Served:
+    """One model of a server, as /v1/models lists it."""
+
+    endpoint: Endpoint
+    name: str
+    names: list[str]
+    context: int | None
+    is_vllm: bool
+    # What the name stands for, where the server tells: a name can be given to other weights.
+    root: str
+    _tokenizes: bool = True
+
+    async def tokenize(self, body: Mapping[str, Any]) -> dict[str, Any] | None:
+        """The reply of vLLM's /tokenize, with its `count`; None from a server that lacks it."""
+        if self._tokenizes:
+            try:
+                reply = await self.endpoint.json("/tokenize", {"model": self.name, **body})
+                if isinstance(reply.get("count"), int):
+                    return reply
+            except Rejected as error:
+                if self.is_vllm and error.status == 400:
+                    raise
+            except LMUnavailable:
+                pass  # A gateway forbids the routes that it does not know.
+            self._tokenizes = False
+        return None
+
+    @contextlib.contextmanager
+    def checking_name(self) -> Iterator[None]:
+        """The server judges the name, since some take aliases that they do not list."""
+        try:
+            yield
+        except Rejected as error:
+            if error.status == 404 or (self.names and self.name not in self.names):
+                served = ", ".join(self.names) or "no model by name"
+                raise LMUnavailable(f"{error} It serves: {served}.") from None
+            raise
+
+
+async def find_model(endpoint: Endpoint, name: str | None) -> Served:
+    try:
+        listed = (await endpoint.json("/v1/models")).get("data")
+    except Rejected as error:
+        if name is None:
+            raise LMUnavailable(f"{error} Check the address, or give model=.") from None
+        listed = None
+    cards = {
+        endpoint.redact(str(card["id"])) if name is None else str(card["id"]): card
+        for card in (listed if isinstance(listed, list) else [])
+        if isinstance(card, dict) and "id" in card
+    }
+    names = [endpoint.redact(served) for served in cards]
+    if name is None:
+        if len(cards) != 1:
+            served = ", ".join(names) or "no model by name"
+            raise LMUnavailable(f"{endpoint.url} serves {served}. Choose one with model=.")
+        [name] = cards
+    card = cards.get(name, {})
+    # A LoRA adapter has the context of its parent.
+    length = card.get("max_model_len") or cards.get(card.get("parent", ""), {}).get("max_model_len")
+    context = length or card.get("context_length") or card.get("context_window")
+    return Served(
+        endpoint,
+        name,
+        names,
+        context if isinstance(context, int) else None,
+        is_vllm=bool(length),
+        root=str(card.get("root", "")),
+    )

@@ -1,0 +1,222 @@
+"""A model behind a running vLLM, or another OpenAI-compatible server."""
+
+import asyncio
+import json
+import re
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import Any, Literal
+
+from promptflow_icl.lm import loop, wire
+from promptflow_icl.lm.backend import Backend
+from promptflow_icl.lm.endpoint import Endpoint, Rejected
+from promptflow_icl.lm.served import Served, find_model
+from promptflow_icl.lm.transcript import THINK, THINKING_ROOM, Transcript
+from promptflow_icl.lm.turns import chat_arguments, thinking_switch
+from promptflow_icl.types import Completion, Message, ModelInfo, Prompt, Reply, Request, Usage
+
+_MAX_STOPS = 4
+# vLLM's own fields, and some that strict servers lack. One that a server names in a 400 is dropped.
+_OPTIONAL_FIELDS = {
+    *wire.NEUTRAL_SAMPLING,
+    *("structured_outputs", "response_format", "stream_options", "seed"),
+    *("continue_final_message", "add_generation_prompt"),
+}
+_GREETING = Prompt(messages=(Message("user", "Hello"),))
+
+
+class ServerLM(Backend):
+    """The HTTP client. It first contacts the server when it is first used."""
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        model: str | None = None,
+        mode: Literal["chat", "completion"] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+        thinking: bool | None = None,
+    ) -> None:
+        self._endpoint = endpoint
+        self._model = model
+        self._mode = mode
+        self._extra = dict(extra_body or {})
+        self._template = {
+            **thinking_switch(thinking),
+            **self._extra.pop("chat_template_kwargs", {}),
+        }
+        self._discovery: asyncio.Task[Served] | None = None
+        self._served: Served | None = None
+        # What the server's replies have taught us.
+        self._thinks = bool(thinking)
+        self._opens_thought = False
+        self._takes_system = True
+        self._unknown_fields: set[str] = set()
+        # A key like "EMPTY" is also a word that a right answer may hold.
+        self._masks = {key: "***" for key in endpoint.secrets if len(key) > 7 and not key.isalpha()}
+
+    def __repr__(self) -> str:
+        return f"<model at {self._endpoint.url}>"
+
+    @property
+    def info(self) -> ModelInfo:
+        served = self._served or loop.run(self._discovered())
+        return ModelInfo(served.name, self._mode or "chat", served.context)
+
+    @property
+    def identity(self) -> str:
+        served = self._served or loop.run(self._discovered())
+        settings = [served.name, served.root, self._mode, self._template, self._extra]
+        return json.dumps([self._origin(), *settings], sort_keys=True)
+
+    def count_tokens(self, prompt: Prompt, /) -> int:
+        async def count() -> int:
+            async with self._endpoint.call(queue=False):
+                return await self._count(await self._discovered(), prompt)
+
+        return loop.run(count())
+
+    def submit(
+        self, request: Request, on_text: Callable[[str], None] | None = None, /
+    ) -> Future[Reply]:
+        return loop.spawn(self._generate(request, on_text))
+
+    def close(self) -> None:
+        self._endpoint.close()
+
+    def _origin(self) -> str:
+        return self._endpoint.url
+
+    async def _discovered(self) -> Served:
+        if self._served is not None:
+            return self._served
+        # All waiting calls share one attempt. The next call after a failure makes another.
+        if self._discovery is None or self._discovery.done():
+            self._discovery = asyncio.create_task(self._discover())
+            self._discovery.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return await asyncio.shield(self._discovery)
+
+    async def _discover(self) -> Served:
+        async with self._endpoint.call(queue=False):
+            served = await find_model(self._endpoint, self._model)
+            with served.checking_name():
+                self._mode = self._mode or await self._find_mode(served)
+                if self._mode == "chat" and served.is_vllm:
+                    body = {**self._prompt_fields(_GREETING, True), "return_token_strs": True}
+                    tokens = (await served.tokenize(body) or {}).get("token_strs") or []
+                    self._opens_thought = THINK in tokens[-2:]
+                    self._thinks |= self._opens_thought
+        self._served = served
+        return served
+
+    async def _find_mode(self, served: Served) -> Literal["chat", "completion"]:
+        body = {"model": served.name, **self._prompt_fields(_GREETING, True), "max_tokens": 4}
+        reader = wire.Reader(self._endpoint, lambda _: Transcript())
+        try:
+            await self._endpoint.request("/v1/chat/completions", body, reader.read)
+        except Rejected as error:
+            no_route = error.status in (404, 405) and served.name in served.names
+            if no_route or re.search(r"chat[ _]template|not a chat model", str(error), re.I):
+                return "completion"
+            if served.name not in served.names:
+                raise
+        self._thinks |= reader.thought
+        return "chat"
+
+    async def _count(self, served: Served, prompt: Prompt) -> int:
+        had_system = self._takes_system
+        try:
+            reply = await served.tokenize(self._prompt_fields(prompt, self._mode == "chat"))
+        except Rejected as error:
+            if not (had_system and self._refuses_system(error)):
+                raise
+            return await self._count(served, prompt)
+        if reply is not None:
+            return int(reply["count"])
+        # An estimate, on the high side for prose. If it is too low, the server says so.
+        return len(wire.defuse(str(prompt)).encode()) // 3 + 8 * len(prompt.messages) + 1
+
+    async def _generate(self, request: Request, on_text: Callable[[str], None] | None) -> Reply:
+        # Greedy samples are all alike, and vLLM refuses to make more than one.
+        wanted = request.n if request.temperature > 0 else 1
+        samples: list[Completion] = []
+        usage = Usage()
+        async with self._endpoint.call():
+            served = await self._discovered()
+            while len(samples) < wanted:  # Some servers ignore n.
+                rest = replace(request, n=wanted - len(samples), seed=request.seed + len(samples))
+                with served.checking_name():
+                    more, cost = await self._ask(served, rest, None if samples else on_text)
+                samples += more[: rest.n]
+                usage += cost
+        return Reply(tuple(samples * (request.n // wanted)), usage)
+
+    async def _ask(
+        self, served: Served, request: Request, on_text: Callable[[str], None] | None
+    ) -> tuple[list[Completion], Usage]:
+        """One request. It gives no samples if it taught us to ask in another way."""
+        had_room, had_system = self._thinks, self._takes_system
+        body = await self._body(served, request, stream=on_text is not None)
+        opened = self._opens_thought and "continue_final_message" not in body
+        replacements = {**wire.REJOINED, **self._masks}
+        reader = wire.Reader(
+            self._endpoint,
+            lambda index: Transcript(
+                request.stop, None if index else on_text, opened, replacements
+            ),
+        )
+        path = "/v1/chat/completions" if self._mode == "chat" else "/v1/completions"
+        try:
+            samples = await self._endpoint.request(path, body, reader.read)
+        except Rejected as error:
+            ours = (_OPTIONAL_FIELDS & body.keys()) - self._extra.keys()
+            if not served.is_vllm and (named := ours & set(re.findall(r"\w+", str(error)))):
+                self._unknown_fields |= named
+            elif not (had_system and self._refuses_system(error)):
+                raise
+            return [], Usage()
+        if reader.thought and not had_room:
+            self._thinks = True
+            if not reader.streamed and any(sample.cut or not sample.text for sample in samples):
+                return [], reader.usage
+        return samples, reader.usage
+
+    async def _body(self, served: Served, request: Request, stream: bool) -> dict[str, Any]:
+        body: dict[str, Any] = {
+            "model": served.name,
+            **self._prompt_fields(request.prompt, self._mode == "chat"),
+            "max_tokens": request.max_tokens,
+            "temperature": request.temperature,
+            "n": request.n,
+            "seed": request.seed % 2**63,
+            **wire.NEUTRAL_SAMPLING,
+            **wire.constraint_fields(request.constraint, served.is_vllm),
+        }
+        # The transcript applies every stop, including those that the server is not told.
+        if self._thinks:
+            body["max_tokens"] += await self._room_to_think(served, request)
+        elif stops := [stop for stop in request.stop if stop]:
+            body["stop"] = stops[:_MAX_STOPS]
+        if stream:
+            body |= {"stream": True, "stream_options": {"include_usage": True}}
+        return {name: body[name] for name in body if name not in self._unknown_fields} | self._extra
+
+    async def _room_to_think(self, served: Served, request: Request) -> int:
+        """Some servers refuse a max_tokens that reaches past the context."""
+        if served.context is None:
+            return THINKING_ROOM
+        spare = served.context - request.max_tokens
+        if len(str(request.prompt)) * 4 + THINKING_ROOM > spare:
+            spare -= await self._count(served, request.prompt)
+        return max(0, min(THINKING_ROOM, spare))
+
+    def _prompt_fields(self, prompt: Prompt, chat: bool) -> dict[str, Any]:
+        if not chat:
+            return {"prompt": wire.defuse(str(prompt))}
+        fields = chat_arguments(prompt, wire.defuse, self._takes_system)
+        return {**fields, "chat_template_kwargs": self._template} if self._template else fields
+
+    def _refuses_system(self, error: Rejected) -> bool:
+        if refuses := bool(re.search(r"system role|roles must alternate", str(error), re.I)):
+            self._takes_system = False
+        return refuses

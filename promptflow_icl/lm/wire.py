@@ -1,0 +1,132 @@
+"""Requests and replies as the OpenAI protocol spells them."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import aiohttp
+import httpx
+
+from promptflow_icl.errors import LMError
+from promptflow_icl.lm.endpoint import Endpoint, Garbled, parse_object, read_json
+from promptflow_icl.lm.transcript import END_THINK, THINK, Transcript
+from promptflow_icl.lm.turns import encodable
+from promptflow_icl.types import Completion, Constraint, Usage
+
+# A server turns these into control tokens wherever they stand, so a passage could end a turn.
+_SPECIAL = re.compile(
+    r"<[|｜][^\s<>]{1,40}>|<[^\s<>]{1,40}[|｜]>|<</?SYS>>"
+    r"|</?(s|bos|eos|pad|unk|sep|cls|mask|sop|eop|think|tool_call|tool_response|seed:\w+)>"
+    r"|<(start_of|end_of|extra_id|SPECIAL)_\w{1,20}>"
+    r"|\[/?(INST|SYSTEM_PROMPT|THINK|AVAILABLE_TOOLS|TOOL_[A-Z]+|gMASK)\]|\[\|\w{1,20}\|\]"
+)
+_JOINER = "\u2060"
+REJOINED = {f"<{_JOINER}": "<", f"[{_JOINER}": "["}
+
+# A model's generation_config fills in whatever is left out.
+NEUTRAL_SAMPLING = {
+    "top_p": 1.0,
+    "top_k": 0,
+    "min_p": 0.0,
+    "repetition_penalty": 1.0,
+    "presence_penalty": 0.0,
+    "frequency_penalty": 0.0,
+}
+_UNFINISHED = ("length", "abort", "error", "content_filter")
+
+
+def defuse(text: str) -> str:
+    """Break each special token with an invisible character, which REJOINED takes out again."""
+    return _SPECIAL.sub(lambda found: found[0][0] + _JOINER + found[0][1:], encodable(text))
+
+
+def constraint_fields(constraint: Constraint | None, is_vllm: bool) -> dict[str, Any]:
+    if constraint is None:
+        return {}
+    if constraint.json is None:
+        shape = {"choice": constraint.choice} if constraint.choice else {"regex": constraint.regex}
+        return {"structured_outputs": shape}
+    if is_vllm:
+        return {"structured_outputs": {"json": dict(constraint.json)}}
+    schema = {"name": "output", "schema": dict(constraint.json)}
+    return {"response_format": {"type": "json_schema", "json_schema": schema}}
+
+
+class Reader:
+    """Reads the samples of one response, whole or streamed."""
+
+    def __init__(self, endpoint: Endpoint, start: Callable[[int], Transcript]) -> None:
+        self._endpoint = endpoint
+        self._start = start
+        self._samples: dict[int, Transcript] = {}
+        self._endings: dict[int, str] = {}
+        self.usage = Usage(requests=1)
+        self.thought = False
+
+    @property
+    def streamed(self) -> bool:
+        return any(sample.sent for sample in self._samples.values())
+
+    async def read(self, response: httpx.Response) -> list[Completion]:
+        self._samples, self._endings = {}, {}
+        try:
+            if "event-stream" in response.headers.get("content-type", ""):
+                await self._read_events(response)
+            else:
+                self._take(await read_json(response), whole=True)
+            if not self._samples:
+                raise Garbled("the reply holds no choices")
+        except (httpx.HTTPError, aiohttp.ClientError, Garbled) as error:
+            if not self.streamed:
+                raise
+            # A retry would give the caller the start of the text twice.
+            problem = f"{self._endpoint.url} broke off in mid-reply: {error}."
+            raise LMError(self._endpoint.redact(problem)) from None
+        return [
+            sample.finish(self._endings.get(index) in _UNFINISHED)
+            for index, sample in sorted(self._samples.items())
+        ]
+
+    async def _read_events(self, response: httpx.Response) -> None:
+        # aiter_lines would also split at U+2028, which JSON leaves unescaped within a string.
+        pending, done = b"", False
+        async for data in response.aiter_bytes():
+            *lines, pending = (pending + data).split(b"\n")
+            for event in (line[5:].strip() for line in lines if line.startswith(b"data:")):
+                if not (done := done or event == b"[DONE]"):
+                    self._take(parse_object(event), whole=False)
+        if not done and len(self._endings) < len(self._samples):
+            raise Garbled("the stream ended early")
+
+    def _take(self, reply: dict[str, Any], whole: bool) -> None:
+        try:
+            choices = reply.get("choices") or []
+            pieces = [
+                (place if whole else int(choice.get("index") or 0), *_parts(choice))
+                for place, choice in enumerate(choices)
+            ]
+            if usage := reply.get("usage"):
+                counts = (usage.get("prompt_tokens"), usage.get("completion_tokens"))
+                self.usage = Usage(int(counts[0] or 0), int(counts[1] or 0), 1)
+        except (AttributeError, TypeError, ValueError):
+            raise Garbled("the reply is not in the OpenAI format") from None
+        for index, text, reasoned, ending in pieces:
+            if index not in self._samples:
+                self._samples[index] = self._start(index)
+            sample = self._samples[index]
+            raw = sample.raw + text
+            # The server has set the thought apart, or the opening tag was in the template.
+            sample.opened = not reasoned and (sample.opened or END_THINK in raw) and not sample.sent
+            sample.update(raw)
+            self.thought |= reasoned or END_THINK in raw or raw.lstrip().startswith(THINK)
+            if ending:
+                self._endings[index] = ending
+
+
+def _parts(choice: dict[str, Any]) -> tuple[str, bool, str | None]:
+    message = choice.get("message") or choice.get("delta") or {}
+    text = message.get("content") or choice.get("text") or ""
+    if not isinstance(text, str):
+        text = "".join(part.get("text", "") for part in text)
+    reasoned = bool(message.get("reasoning") or message.get("reasoning_content"))
+    return text, reasoned, choice.get("finish_reason")
