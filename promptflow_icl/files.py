@@ -73,7 +73,8 @@ def open_text(path: PathLike) -> IO[str]:
     """Open a plain, .gz or .bz2 file for `numbered_lines`."""
     openers: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".bz2": bz2.open}
     opener = openers.get(Path(path).suffix.lower(), open)
-    return opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape")
+    file: IO[str] = opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape")
+    return file
 
 
 def refuse_rows(path: PathLike) -> BadRow:
@@ -85,18 +86,14 @@ def refuse_rows(path: PathLike) -> BadRow:
     return refuse
 
 
-def numbered_lines(file: IO[str], bad_row: BadRow) -> Iterator[tuple[int, str]]:
+def numbered_lines(file: IO[str], bad_row: BadRow, start: int = 1) -> Iterator[tuple[int, str]]:
     """Each line that is UTF-8 and within the limit of a record, after its number."""
-    for number, line in enumerate(iter(lambda: file.readline(MAX_RECORD_CHARS), ""), 1):
+    for number, line in enumerate(iter(lambda: file.readline(MAX_RECORD_CHARS), ""), start):
         if len(line) == MAX_RECORD_CHARS and not line.endswith("\n"):
-            if number == 1:
-                raise DataError(f"{file.name} has a line over {MAX_RECORD_CHARS:,} characters.")
             bad_row(f"line {number}: over the limit of {MAX_RECORD_CHARS:,} characters.")
             while line and not line.endswith("\n"):
                 line = file.readline(MAX_RECORD_CHARS)
-        elif not line.isascii() and SURROGATE.search(line):
-            if number == 1:  # Likely the whole file, and a table without its header is misread.
-                line.encode(errors="surrogateescape").decode()
+        elif "\0" in line or (not line.isascii() and SURROGATE.search(line)):
             bad_row(f"line {number}: not UTF-8 text. Save the file as UTF-8.")
         else:
             yield number, line
@@ -175,3 +172,16 @@ def parse_json(text: str, path: PathLike) -> Any:
             return json.loads(text)
         except ValueError as error:
             raise DataError(f"{path} is not valid JSON: {error}.") from error
+
+
+def read_versioned(path: PathLike, kind: str, version: int) -> dict[str, Any]:
+    """A JSON file that this package wrote, once its `format` and `version` are checked."""
+    document = parse_json(read_text(path), path)
+    if not isinstance(document, dict) or document.get("format") != kind:
+        raise DataError(f"{path} is not a {kind}.")
+    if document.get("version") not in range(1, version + 1):
+        raise DataError(
+            f"{path} has format version {document.get('version')}, and this release reads up to "
+            f"{version}. Upgrade promptflow_icl."
+        )
+    return document

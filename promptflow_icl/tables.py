@@ -32,8 +32,10 @@ def read_table(
     bad_row = bad_row or refuse_rows(path)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARS))
     with naming(path), open_text(path) as file:
-        lines = numbered_lines(file, bad_row)
-        sample = list(islice(lines, _SAMPLE_LINES))
+        # Going on without the first line would take a row for the header.
+        sample = list(islice(numbered_lines(file, refuse_rows(path)), 1))
+        lines = numbered_lines(file, bad_row, start=2)
+        sample += islice(lines, _SAMPLE_LINES)
         separator, (header_line, header) = _layout(sample)
         names = _column_names(header)
         body = chain((line for line in sample if line[0] >= header_line), lines)

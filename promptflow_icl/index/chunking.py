@@ -63,7 +63,7 @@ def split_with_offsets(
     prefix = f"{title}: " if title else ""
     cutter = _Cutter(text, fit, prefix)
     pieces: list[tuple[Passage, int]] = []
-    for start, end in cutter.spans(0, len(text), boundaries, 0):
+    for start, end in cutter.without_scraps(cutter.spans(0, len(text), boundaries, 0)):
         if piece := text[start:end].rstrip():
             id = f"{passage.id}#{len(pieces) + 1}" if pieces and passage.id else passage.id
             pieces.append((replace(passage, id=id, title=title, text=piece), start - shift))
@@ -111,15 +111,29 @@ class _Cutter:
             return False
         return self.fit.holds(self.prefix + self.text[start:end].rstrip())
 
-    def _rank(self, offset: int, following: int) -> int:
+    def _rank(self, offset: int, following: int) -> tuple[bool, int, int]:
         # A line that ends in a colon belongs with the code or list that it introduces.
-        introduced = self.text[max(offset - 4, 0) : offset].rstrip().endswith((":", "："))
-        opening = self.text[offset : min(offset + 16, following)].strip()
-        return crc32(opening.encode(errors="replace")) - (introduced << 32)
+        introduced = self.text[max(offset - 5, 0) : offset].rstrip().endswith((":", "：", "..."))
+        # Most edits leave a block's first words alone. The rest tells like lines of a log apart.
+        block = self.text[offset:following].strip().encode(errors="replace")
+        return not introduced, crc32(block[:16]), crc32(block)
 
-    def _best_cut(self, cuts: list[int], ranks: list[int], first: int, last: int) -> int:
+    def without_scraps(self, spans: Iterator[tuple[int, int]]) -> list[tuple[int, int]]:
+        """Join a few words, such as those before a long list, to the next span if they fit."""
+        joined: list[tuple[int, int]] = []
+        for start, end in spans:
+            is_scrap = joined and start - joined[-1][0] < self.fit.max_tokens // 2
+            if is_scrap and self._fits(joined[-1][0], end):
+                start = joined.pop()[0]
+            joined.append((start, end))
+        return joined
+
+    def _best_cut(
+        self, cuts: list[int], ranks: list[tuple[bool, int, int]], first: int, last: int
+    ) -> int:
         """The cut of highest rank, among those that leave no scrap on either side."""
-        margin = min(self.fit.max_tokens, (cuts[last] - cuts[first]) // 4) or 1
+        # In characters; for English, about a quarter of a chunk.
+        margin = min(self.fit.max_tokens * 5 // 4, (cuts[last] - cuts[first]) // 3) or 1
         low = bisect_left(cuts, cuts[first] + margin, first, last)
         high = bisect_right(cuts, cuts[last] - margin, first, last)
         if low >= high:  # One long block with scraps around it: the shorter scrap stays with it.

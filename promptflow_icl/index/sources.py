@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import permutations
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from promptflow_icl.errors import DataError, needs_extra
 from promptflow_icl.files import SURROGATE, naming
@@ -136,7 +136,7 @@ def _read_rules(folder: Path, name: str) -> Rules:
         from pathspec import GitIgnoreSpec
     if not (folder / name).is_file():
         return ()
-    patterns = []
+    patterns: list[Any] = []
     for line in (folder / name).read_text("utf-8-sig", "surrogateescape").splitlines():
         try:
             patterns += GitIgnoreSpec.from_lines([line]).patterns

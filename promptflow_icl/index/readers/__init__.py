@@ -72,19 +72,21 @@ def _read(file: SourceFile, fit: Fit, lose: BadRow) -> Iterator[Chunk]:
 
 
 def _outline(file: SourceFile, kind: str, lose: BadRow) -> Outline:
-    from promptflow_icl.index.readers import html, markup, office
+    # Each format's libraries load only when a file needs them.
+    if kind in ("pdf", "docx"):
+        from promptflow_icl.index.readers import office
 
-    match kind:
-        case "pdf":
-            return office.read_pdf(file.path, lose)
-        case "docx":
-            return office.read_docx(file.path)
-        case "html":
-            return html.read_page(file.path)
+        return office.read_pdf(file.path, lose) if kind == "pdf" else office.read_docx(file.path)
+    if kind == "html":
+        from promptflow_icl.index.readers import html
+
+        return html.read_page(file.path)
     if "\0" in (text := read_text(file.path)):
         raise DataError("not UTF-8 text: it holds zero bytes. Save it as UTF-8.")
     if kind == "text":
         return Outline([Section(text=text.rstrip().lstrip("\n"))])
+    from promptflow_icl.index.readers import markup
+
     return markup.read_markdown(text) if kind == "markdown" else markup.read_rst(text)
 
 

@@ -1,8 +1,9 @@
 """HTML as sections of plain text. Markdown, reStructuredText and DOCX come this way too."""
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from io import StringIO
+from itertools import islice
 from pathlib import Path
 
 from lxml import etree
@@ -23,15 +24,18 @@ _BLOCKS = {
     *("table", "ul"),
 }
 _UNSEEN = {"head", "script", "style", "template", "svg", "iframe", "annotation"}
-_CONTROLS = {"nav", "button", "select", "noscript", "dialog"}
+_CONTROLS = {"nav", "select", "noscript", "dialog"}
 _FURNITURE_ROLES = {"navigation", "banner", "contentinfo", "search", "menu", "menubar", "dialog"}
-# Classes and ids of what surrounds an article.
-_FURNITURE = re.compile(
+# Classes and ids of the boxes around an article, and of the marks that generators put in it.
+_BOXES = re.compile(
     r"((site|page|main|top)[-_]?)?(nav|navbar|navigation|menu|sidebar|footer|breadcrumbs?)"
-    r"|cookies?[-_]?(banner|notice|consent|bar)|toc|headerlink|linenos|skip-link|sr-only"
-    r"|navbox|noprint|printfooter|catlinks|sitesub|mw-(editsection|jump|jump-link|cite-backlink)",
+    r"|cookies?[-_]?(banner|notice|consent|bar)|toc|navbox|printfooter|catlinks|sitesub",
     re.IGNORECASE,
 )
+_MARKS = {
+    *("headerlink", "linenos", "noprint", "skip-link", "sr-only"),
+    *("mw-cite-backlink", "mw-editsection", "mw-jump", "mw-jump-link"),
+}
 
 
 def read_page(path: Path) -> Outline:
@@ -42,39 +46,59 @@ def read_page(path: Path) -> Outline:
     except UnicodeDecodeError as error:
         raise DataError("not UTF-8 or the encoding that it declares. Save it as UTF-8.") from error
     page = parse(text.removeprefix("\ufeff"))
-    mains = page.xpath("//main[not(@hidden)] | //*[@role='main']")
-    article = mains[0] if mains else page
     # A lone <article> may be a teaser, and a wrapper may be called "sidebar": size tells.
-    half = len(" ".join(article.xpath(".//text()[not(parent::script|parent::style)]")).split()) / 2
-
-    def is_furniture(element: HtmlElement) -> bool:
-        if element.tag in _CONTROLS or element.get("role") in _FURNITURE_ROLES:
-            return next(element.iterancestors(*_HEADINGS), None) is None
-        return _looks_like_furniture(element) and len(element.text_content().split()) <= half
-
-    walk = etree.iterwalk(article, events=("start",))
-    furniture = []
-    for _, element in walk:
-        if element is not article and is_furniture(element):
-            furniture.append(element)
-            walk.skip_subtree()
-    outline = Outline(sections(article, without=set(furniture)))
+    articles = page.xpath("//article[not(ancestor::article)]")
+    lone = articles if len(articles) == 1 and _size(articles[0]) > _size(page) / 3 else []
+    article, *_ = page.xpath("//main[not(@hidden)] | //*[@role='main']") or lone or [page]
+    outline = Outline(sections(article, without=set(_furniture(article))))
     if sum(section.level == 1 for section in outline.sections) != 1:
         outline.title = " ".join(page.xpath("string(//head/title)").split())
     outline.url = page.xpath("string(//link[@rel='canonical']/@href)")
     return outline
 
 
-def _looks_like_furniture(element: HtmlElement) -> bool:
-    if element.tag in ("header", "footer", "aside"):
-        in_article = element.xpath("ancestor::*[self::article|self::main|self::section or @role]")
-        return not in_article and not (element.tag == "header" and element.xpath(".//h1[not(a)]"))
-    if element.tag == "sup" and "reference" in element.classes:
+def _size(element: HtmlElement) -> int:
+    texts = element.xpath(".//text()[not(parent::script or parent::style)]", smart_strings=False)
+    return sum(len(text.strip()) for text in texts)
+
+
+def _furniture(article: HtmlElement) -> Iterator[HtmlElement]:
+    """The menus, banners and footers inside the element."""
+    half, begun = _size(article) / 2, article.tag != "html"
+    walk = etree.iterwalk(article, events=("start",))
+    for _, element in islice(walk, 1, None):
+        if (
+            element.tag in _CONTROLS
+            or element.get("role") in _FURNITURE_ROLES
+            or (
+                (_is_named_as_furniture(element) or (not begun and _is_link_bar(element)))
+                and _size(element) <= half
+            )
+        ):
+            yield element
+            walk.skip_subtree()
+        else:
+            begun = begun or element.tag in _HEADINGS
+
+
+def _is_link_bar(element: HtmlElement) -> bool:
+    links = element.findall(".//a") if element.tag in ("div", "ul", "td") else []
+    is_bar = len(links) >= 3 and sum(map(_size, links)) >= 0.8 * _size(element)
+    return is_bar and not element.xpath(".//h1 | .//p")
+
+
+def _is_named_as_furniture(element: HtmlElement) -> bool:
+    tag, classes = element.tag, element.get("class", "").split()
+    if element.get("hidden") is not None or not _MARKS.isdisjoint(classes):
         return True
-    # The id of a section or heading is made from its words, which may be "Navigation".
-    is_titled = element.tag in (*_HEADINGS, "section", "span", "a") or "section" in element.classes
-    names = [*element.classes, "" if is_titled else element.get("id", "")]
-    return element.get("hidden") is not None or any(map(_FURNITURE.fullmatch, names))
+    if tag in ("header", "footer", "aside"):
+        in_article = element.xpath("ancestor::*[self::article|self::main|self::section or @role]")
+        return not in_article and not (tag == "header" and element.xpath(".//h1[not(a)]"))
+    if tag not in ("div", "ul", "ol", "table", "td"):
+        return tag == "sup" and "reference" in classes
+    # The id of a section is made from its heading, which may be "Navigation".
+    names = classes if "section" in classes else [*classes, element.get("id", "")]
+    return any(map(_BOXES.fullmatch, names))
 
 
 def parse(text: str) -> HtmlElement:
@@ -84,14 +108,17 @@ def parse(text: str) -> HtmlElement:
     # Text after a closing </body> is dropped by the parser, though browsers show it.
     text = re.sub(r"(?i)</(body|html)\s*>", "", text)
     try:
-        return document_fromstring(text.encode(errors="replace"), parser)
+        page = document_fromstring(text.encode(errors="replace"), parser)
     except etree.ParserError as error:
         raise DataError("empty: it holds no text.") from error
+    if page.xpath("/*" * (MAX_DEPTH + 1)):
+        raise DataError(f"nested too deeply: the limit is {MAX_DEPTH} elements.")
+    return page
 
 
 def sections(root: HtmlElement, without: Container[HtmlElement] = ()) -> list[Section]:
     writer = _Writer(without)
-    writer.element(root, 0)
+    writer.element(root)
     writer.close_section()
     return writer.sections
 
@@ -108,14 +135,12 @@ class _Writer:
         self.lists = self.cells = 0
         self.in_heading = False
 
-    def element(self, element: HtmlElement, depth: int) -> None:
-        if depth > MAX_DEPTH:
-            raise DataError(f"nested too deeply: the limit is {MAX_DEPTH} elements.")
+    def element(self, element: HtmlElement) -> None:
         tag, section = element.tag, self.sections[-1]
         if tag in _UNSEEN or element in self.without:
             return
         if tag in _HEADINGS and not self.in_heading:
-            self.heading(element, depth)
+            self.heading(element)
             return
         if fragment := element.get("id") or (tag == "a" and element.get("name")):
             section.fragments.append((self.out.tell() + 2, fragment))
@@ -126,7 +151,7 @@ class _Writer:
             return
         self.separate(tag)
         if tag == "li":
-            self.marker = "  " * max(self.lists - 1, 0) + element.get("data-marker", "- ")
+            self.marker += "  " * max(self.lists - 1, 0) + element.get("data-marker", "- ")
         elif tag in ("td", "th") and element.getprevious() is not None:
             self.gap = self.gap or " "
             self.marker += "| "
@@ -135,21 +160,23 @@ class _Writer:
             first = int(start) if start.isdecimal() and len(start) < 10 else 1
             for number, item in enumerate(element.iterchildren("li"), first):
                 item.set("data-marker", f"{number}. ")
-        elif tag == "sup" and not element.xpath(".//a"):
+        elif tag == "sup" and (element.text or "").lstrip("-−").isdigit():
             self.words("^")  # Or 10<sup>6</sup> would read as 106.
+        elif tag == "img" and element.getparent().tag != "a" and not self.in_heading:
+            self.words(f" {element.get('alt', '')} ")
         is_list, is_cell = tag in ("ul", "ol"), tag in ("td", "th")
         self.lists, self.cells = self.lists + is_list, self.cells + is_cell
-        self.children(element, depth)
+        self.children(element)
         self.lists, self.cells = self.lists - is_list, self.cells - is_cell
         if tag in ("li", "tr"):
             self.marker = ""
         if tag != "br":
             self.separate(tag)
 
-    def children(self, element: HtmlElement, depth: int) -> None:
+    def children(self, element: HtmlElement) -> None:
         self.words(element.text)
         for child in element:
-            self.element(child, depth + 1)
+            self.element(child)
             self.words(child.tail)
 
     def separate(self, tag: str) -> None:
@@ -179,10 +206,10 @@ class _Writer:
         self.write(element.text_content().rstrip().lstrip("\n"))
         self.gap = "\n\n"
 
-    def heading(self, element: HtmlElement, depth: int) -> None:
+    def heading(self, element: HtmlElement) -> None:
         inner = _Writer(self.without)
         inner.in_heading = True
-        inner.children(element, depth)
+        inner.children(element)
         if not (heading := " ".join(inner.out.getvalue().split()).rstrip("¶ ")):
             return
         marks, previous = inner.sections[0], self.sections[-1]

@@ -10,6 +10,8 @@ from docutils import nodes
 from docutils.core import publish_doctree
 from lxml.html import defs
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from mdit_py_plugins.admon import admon_plugin
 
 from promptflow_icl.errors import DataError
 from promptflow_icl.index.readers import html
@@ -40,9 +42,17 @@ _RST_SETTINGS = {
 _RST_TAGS = {
     **dict.fromkeys(["literal_block", "doctest_block", "math_block"], "pre"),
     **dict.fromkeys(["line", "field", "term", "option_list_item"], "dt"),
-    **{"bullet_list": "ul", "enumerated_list": "ol", "list_item": "li", "reference": "a"},
-    **{"row": "tr", "entry": "td", "superscript": "sup", "tbody": "tbody", "thead": "thead"},
+    "bullet_list": "ul",
+    "enumerated_list": "ol",
+    "list_item": "li",
+    "reference": "a",
+    "row": "tr",
+    "entry": "td",
+    "superscript": "sup",
+    "image": "img",
+    **dict.fromkeys(["tgroup", "thead", "tbody", "field_name", "field_body", "label"], "span"),
 }
+_RST_LABELLED = (nodes.field_body, nodes.footnote, nodes.Admonition)
 _RST_DIRECTIVE = re.compile(r"\.\. +([\w:+.-]+?) ?::(.*)\n?((?: +:[\w -]+:.*\n?)*)((?s:.*))")
 _RST_CODE = {"code", "code-block", "sourcecode", "doctest", "testcode", "testoutput", "ipython"}
 _RST_NOT_TEXT = {"raw", "include", "literalinclude", "highlight", "index", "currentmodule"}
@@ -53,12 +63,15 @@ def read_markdown(text: str) -> Outline:
     if (front := _FRONT_MATTER.match(text)) and (metadata := _front_matter(front[1])):
         text = text[front.end() :]
     markdown = MarkdownIt("js-default", {"html": True, "maxNesting": _MAX_NESTING + 1})
+    markdown.use(admon_plugin)  # Or the text under MkDocs' "!!! note" would be code.
     markdown.add_render_rule("html_inline", _render_html)
     markdown.add_render_rule("html_block", _render_html)
     markdown.disable("strikethrough")  # Without its marks, what is struck out would read as true.
     tokens = markdown.parse(text)
     if any(token.level >= _MAX_NESTING for token in tokens):
         raise DataError(f"nested too deeply: the limit is {_MAX_NESTING} levels.")
+    for token in tokens:
+        _keep_literal_marks(token.children or [])
     page = html.parse(markdown.renderer.render(tokens, markdown.options, {}))
     title = str(metadata.pop("title", None) or "")
     return Outline(html.sections(page), title, metadata)
@@ -76,6 +89,16 @@ def _front_matter(text: str) -> dict[str, Any]:
     if not isinstance(fields, dict):
         return {}
     return {"title" if key.lower() == "title" else key: value for key, value in fields.items()}
+
+
+def _keep_literal_marks(tokens: list[Token]) -> None:
+    """To Markdown, __init__ and 2*3*4 are emphasis. To their author, they are not."""
+    for index, opening in enumerate(tokens[:-2]):
+        inner, closing = tokens[index + 1 : index + 3]
+        if opening.type in ("em_open", "strong_open") and closing.markup == opening.markup:
+            is_name = opening.markup == "__" and re.fullmatch(r"[a-z_]+", inner.content)
+            if is_name or (index and re.fullmatch(r"[a-zA-Z0-9]", tokens[index - 1].content[-1:])):
+                inner.content = opening.markup + inner.content + opening.markup
 
 
 def _render_html(_renderer: Any, tokens: Any, index: int, *_: Any) -> str:
@@ -112,13 +135,15 @@ def _rst_node(node: Any, level: int) -> str:
     tag = _RST_TAGS.get(node.tagname, "span" if isinstance(node, nodes.Inline) else "div")
     if isinstance(node, nodes.title) and isinstance(node.parent, nodes.section):
         tag = f"h{min(level, 6)}"
-    elif isinstance(node, nodes.field_name):
-        inner += ":"
+    elif isinstance(node, nodes.field_name | nodes.label):
+        inner += ": "
+    elif isinstance(node, nodes.paragraph) and isinstance(node.parent, _RST_LABELLED):
+        tag, inner = "span", f"{inner} "
     elif isinstance(node, nodes.Admonition) and node.tagname != "admonition":
         inner = f"{node.tagname.capitalize()}: {inner}"
     href = node.get("refuri") or f"#{node.get('refid', '')}"
     ids = "".join(f'<a id="{escape(id)}"></a>' for id in node["ids"])
-    return f'{ids}<{tag} href="{escape(href)}">{inner}</{tag}>'
+    return f'{ids}<{tag} href="{escape(href)}" alt="{escape(node.get("alt", ""))}">{inner}</{tag}>'
 
 
 def _sphinx_role(source: str) -> str:

@@ -44,17 +44,15 @@ def read_pdf(path: Path, lose: BadRow) -> Outline:
             raise DataError("scanned: its pages are pictures, not text. Run OCR on it first.")
         which = f"page{'s' * (len(scans) > 1)} {', '.join(scans)}"
         lose(f"{which}: scanned or a picture, with no text to read. Run OCR on the file.")
-    sections = [Section(text, page=number) for number, (text, _) in enumerate(pages, 1)]
+    words = {word for text, _ in pages for word in re.findall(r"[\w-]+", text.lower())}
+    sections = [Section(_unwrap(text, words), page=n) for n, (text, _) in enumerate(pages, 1)]
     return Outline(sections, "" if _PROGRAMS_OWN_TITLE.search(title) else title)
 
 
 def _read_page(pdf: Any, index: int) -> tuple[str, bool]:
     """The page's text, and whether it is a picture with at most a stamp or page number."""
     with closing(pdf[index]) as page:
-        text = page.get_textpage().get_text_bounded()
-        # PDFium marks a hyphen at the end of a line, where a word was broken, with \x02.
-        text = re.sub("[\x02\ufffe\xad]", "", "\n".join(map(str.rstrip, text.splitlines())))
-        if len(text := text.strip()) > 40:
+        if len(text := page.get_textpage().get_text_bounded().strip()) > 40:
             return text, False
         if not text:
             return "", any(page.get_objects())
@@ -62,6 +60,19 @@ def _read_page(pdf: Any, index: int) -> tuple[str, bool]:
         boxes = (image.get_bounds() for image in images)
         area = sum((right - left) * (top - bottom) for left, bottom, right, top in boxes)
         return text, area > page.get_width() * page.get_height() / 2
+
+
+def _unwrap(text: str, words: set[str]) -> str:
+    """Undo line breaks in mid-sentence. A word keeps its hyphen if `words` has it that way."""
+
+    def mend(broken: re.Match[str]) -> str:
+        hyphenated = f"{broken[1]}-{broken[2]}"
+        return hyphenated if hyphenated.lower() in words else broken[1] + broken[2]
+
+    text = "\n".join(line.rstrip() for line in text.splitlines())
+    text = re.sub(r"\b(\w*+)[\x02\ufffe](\w*)", mend, text)  # PDFium's marks for a broken word.
+    text = re.sub(r"(?<=.{20}[\u4e00-\u9fff，、])\n(?=[\u4e00-\u9fff])", "", text)
+    return re.sub(r"(?<=.{50}[\w,])\n(?=(\w))", lambda m: " " if m[1].islower() else "\n", text)
 
 
 def read_docx(path: Path) -> Outline:

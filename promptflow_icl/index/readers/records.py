@@ -9,9 +9,10 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import date
+from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from urllib.parse import unquote
 
 from promptflow_icl.errors import DataError
@@ -26,7 +27,7 @@ MAX_NESTING = 100
 
 _TEXT = (
     *("text", "content", "contents", "page_content", "body", "passage", "paragraph"),
-    *("paragraph_text", "context", "document", "abstract"),
+    *("paragraph_text", "context", "abstract"),
 )
 _ID = ("id", "_id", "doc_id", "docid", "pid")
 _HREF = re.compile(r'<a href="([^"]*)"')
@@ -53,12 +54,15 @@ def read_dump(path: Path, lose: BadRow) -> Iterator[tuple[str, Any]]:
                 if not re.fullmatch(r"(.*/)?wiki_\d+\.bz2", member.name):
                     lose(f"{member.name!r} is not part of a Wikipedia dump. Unpack the archive.")
                     continue
-                with bz2.open(packed, "rt", encoding="utf-8", errors="surrogateescape") as file:
-                    part = member.name
-                    for place, row in json_lines(file, lambda why: lose(f"{part}, {why}")):  # noqa: B023
-                        yield f"{part}, {place}", row
+                yield from _dump_part(packed, member.name, lose)
     except tarfile.TarError as error:
         raise DataError(f"cut short or damaged: {error}.") from error
+
+
+def _dump_part(packed: IO[bytes], name: str, lose: BadRow) -> Iterator[tuple[str, Any]]:
+    with bz2.open(packed, "rt", encoding="utf-8", errors="surrogateescape") as file:
+        for place, record in json_lines(file, lambda problem: lose(f"{name}, {problem}")):
+            yield f"{name}, {place}", record
 
 
 def json_safe(value: Any, depth: int = 0) -> Any:
@@ -81,12 +85,17 @@ def json_safe(value: Any, depth: int = 0) -> Any:
 
 
 def _column(fields: dict[str, Any], names: tuple[str, ...]) -> str | None:
-    """The first of `names` that holds a value, in the record's own spelling."""
-    spellings = {key.strip().lower().replace(" ", "_"): key for key in reversed(fields)}
-    present = [spellings[name] for name in names if name in spellings]
-    return next(
-        (key for key in present if fields[key] not in (None, "")), next(iter(present), None)
-    )
+    """The first of `names` that holds a value, else that is there, in the record's spelling."""
+    present = _spellings(tuple(fields), names)
+    for key in present:
+        if fields[key] not in (None, ""):
+            return key
+    return present[0] if present else None
+
+
+@lru_cache(maxsize=32)
+def _spellings(keys: tuple[str, ...], names: tuple[str, ...]) -> list[str]:
+    return [key for name in names for key in keys if key.strip().lower().replace(" ", "_") == name]
 
 
 def _unwrap(row: Any) -> Iterator[Any]:
@@ -96,7 +105,7 @@ def _unwrap(row: Any) -> Iterator[Any]:
         return
     values = list(row.values())
     lists = [key for key, value in row.items() if isinstance(value, list) and value]
-    inner = row[lists[0]] if len(lists) == 1 else [None]
+    inner: list[Any] = row[lists[0]] if len(lists) == 1 else [None]
     if all(isinstance(item, dict) for item in inner) and (
         _column(inner[0], (*_TEXT, "paragraphs")) or len(row) == 1
     ):
@@ -132,9 +141,9 @@ def _record_chunks(record: dict[str, Any], name: str, number: int, fit: Fit) -> 
         # Short values can be filtered on. Long ones would be copied into every piece.
         labels = {key: v for key, v in fields.items() if len(filled.get(key, "")) <= _LABEL_CHARS}
         lines = "\n".join(f"{key}: {shown}" for key, shown in filled.items())
-        passage = replace(passage, text=lines if text is None else "", metadata=labels)
-        if not passage.title:
-            passage = replace(passage, text=lines)
+        # A title alone stands for a record whose text column is empty, as in some BEIR sets.
+        if text is None or not passage.title:
+            passage = replace(passage, text=lines, metadata=labels)
     if not str(passage):
         raise DataError("it holds no text.")
     return split_passage(passage, fit)
