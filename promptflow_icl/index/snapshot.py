@@ -113,8 +113,9 @@ class StoredCorpus:
         return self._snapshot.idf(term)
 
     def titled(self, keys: Sequence[str], limit: int) -> dict[str, list[int]]:
+        found = self._store.title_keys(keys)
         return {
-            key: rows for key in keys if (rows := self._store.titled(key, limit, self._allowed))
+            key: rows for key in found if (rows := self._store.titled(key, limit, self._allowed))
         }
 
     def hyperlinked(self, row: int, limit: int) -> list[int]:

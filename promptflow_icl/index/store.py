@@ -118,6 +118,15 @@ class Store:
             for name, digest, start, stop, skipped in self._fetch("SELECT * FROM files")
         }
 
+    def title_keys(self, keys: Sequence[str]) -> list[str]:
+        """Those of the keys that some passage has. Most n-grams of a text are no title."""
+        query = (
+            "SELECT value FROM json_each(?) WHERE EXISTS "
+            "(SELECT 1 FROM passages WHERE title_key = value AND title_key != '')"
+        )
+        with self._lock:
+            return [key for (key,) in self._db.execute(query, [json.dumps(list(keys))])]
+
     def titled(self, key: str, limit: int, allowed: Any) -> list[int]:
         query = "SELECT row FROM passages WHERE title_key = ? AND title_key != '' ORDER BY row"
         return self._first(query, well_formed(key), limit, allowed)
