@@ -93,7 +93,7 @@ def numbered_lines(file: IO[str], bad_row: BadRow, start: int = 1) -> Iterator[t
             bad_row(f"line {number}: over the limit of {MAX_RECORD_CHARS:,} characters.")
             while line and not line.endswith("\n"):
                 line = file.readline(MAX_RECORD_CHARS)
-        elif "\0" in line or (not line.isascii() and SURROGATE.search(line)):
+        elif (number == 1 and "\0" in line) or (not line.isascii() and SURROGATE.search(line)):
             bad_row(f"line {number}: not UTF-8 text. Save the file as UTF-8.")
         else:
             yield number, line
@@ -140,7 +140,7 @@ def _json_records(path: PathLike, bad_row: BadRow) -> Iterator[tuple[str, Any]]:
     with open_text(path) as file:
         lines = iter(lambda: file.readline(MAX_RECORD_CHARS), "")
         # The name does not tell: a .json file may hold JSON Lines.
-        if _are_json_lines(islice(filter(str.strip, lines), 3)):
+        if _are_json_lines(islice(filter(str.strip, lines), 10)):
             file.seek(0)
             yield from json_lines(file, bad_row)
             return
@@ -160,9 +160,10 @@ def _are_json_lines(first_lines: Iterable[str]) -> bool:
     for line in first_lines:
         if line.lstrip().startswith("[") or line.rstrip().endswith(("{", "[")):
             return False
-        with suppress(ValueError):
-            json.loads(line)
-            return True
+        with suppress(ValueError, RecursionError):
+            if not line.startswith((" ", "\t")) or line.lstrip().startswith("{"):
+                json.loads(line)
+                return True
     return False
 
 

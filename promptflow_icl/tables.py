@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import TypeAlias
 
 from promptflow_icl.files import (
@@ -39,8 +39,10 @@ def read_table(
         separator, (header_line, header) = _layout(sample)
         names = _column_names(header)
         body = chain((line for line in sample if line[0] >= header_line), lines)
-        padded = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:])
-        for number, cells in islice(_rows(body, separator, bad_row, padded), 1, None):
+        rows = _rows(body, separator, bad_row, _is_padded(header))
+        for number, cells in islice(rows, 1, None):
+            if cells == ["```"]:  # The end of a table that was pasted from a chat.
+                continue
             if _width(cells) > len(names):
                 bad_row(
                     f"line {number}: {_width(cells)} values under {len(names)} column names. "
@@ -121,18 +123,38 @@ def _header(rows: list[Row]) -> Row | None:
     if not widths:
         return rows[0] if len(rows[0][1]) > 1 else None
     usual = max(widths, key=lambda width: (widths[width], width))
-    for index, (number, cells) in enumerate(rows):
-        filled = [cell.strip() for cell in cells if cell.strip()]
-        named = all(_COLUMN_NAME.fullmatch(cell) for cell in filled)
-        set_apart = index + 1 < len(rows) and rows[index + 1][0] > number + 1
-        if _width(cells) < usual:
-            if len(filled) > 1 and named and not set_apart:
-                return number, cells
-        elif named or not set_apart:
-            under_lone_cell = index == 1 and len(rows[0][1]) == 1 and rows[0][0] == number - 1
-            regular = widths[usual] == len(rows) - 1
-            return None if under_lone_cell and not (named and regular) else (number, cells)
+    for index, row in enumerate(rows):
+        if not _is_title(rows[index : index + 3], usual):
+            return row if len(rows[0][1]) > 1 or _opens_table(rows, index) else None
     return rows[0]
+
+
+def _is_title(rows: list[Row], usual_width: int) -> bool:
+    """Whether the first of these rows is a title, by its width and how it differs from the next."""
+    cells, below = rows[0][1], rows[1][1] if len(rows) > 1 else []
+    steps = [after[0] - before[0] for before, after in pairwise(rows)] + [1, 1]
+    signs = [not _are_names(cells), steps[0] > steps[1], _is_padded(cells) > _is_padded(below)]
+    if _width(cells) < usual_width:
+        return _width(cells) == 1 or any(signs)
+    return sum(signs) >= 2 and _are_names(below)
+
+
+def _opens_table(rows: list[Row], index: int) -> bool:
+    """Whether a row below lone cells is a header under a title, and no sentence with a comma."""
+    header, below = rows[index][1], rows[index + 1 :]
+    regular = sum(len(cells) == len(header) for _, cells in below) > len(below) / 2
+    signs = [_are_names(header), not _is_padded(header), regular]
+    top_is_column_name = rows[0][1][0].strip().isidentifier() and rows[1][0] == rows[0][0] + 1
+    return all(signs) if top_is_column_name else sum(signs) >= 2
+
+
+def _are_names(cells: list[str]) -> bool:
+    return all(_COLUMN_NAME.fullmatch(cell.strip()) for cell in cells if cell.strip())
+
+
+def _is_padded(cells: list[str]) -> bool:
+    """Whether a space follows each separator, as it does the commas of a sentence."""
+    return len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
 
 
 def _column_names(header: list[str]) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import permutations
 from pathlib import Path
+from stat import S_ISDIR, S_ISLNK
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from promptflow_icl.errors import DataError, needs_extra
@@ -52,14 +53,16 @@ def find_files(
     files: dict[Path, SourceFile] = {}
     skipped: dict[Path, Skipped] = {}
     for root, base in _bases(roots).items():
-        walk = _walk(root, roots, excluded) if root.is_dir() else [(root, _unreadable(root))]
-        for path, reason in walk:
+        found = list(_walk(root, roots, excluded)) if root.is_dir() else [(root, _unreadable(root))]
+        if not found and any(root.iterdir()):
+            found = [(root, "all that it holds is hidden, ignored by git, or an index.")]
+        for path, reason in found:
             name = path.relative_to(base).as_posix()
             if SURROGATE.search(name):
                 name, reason = SURROGATE.sub("?", name), "its name is not UTF-8. Rename it."
             if reason:
-                slash = "/" if os.path.isdir(path) and not os.path.islink(path) else ""  # noqa: PTH112, PTH114
-                skipped.setdefault(path, Skipped(name + slash, reason))
+                is_folder = not path.is_symlink() and path.is_dir()
+                skipped.setdefault(path, Skipped(name + "/" * is_folder, reason))
             else:
                 files.setdefault(path.resolve(), SourceFile(path, name))
     left_out = (entry for path, entry in skipped.items() if path not in files)
@@ -100,26 +103,29 @@ def _walk(root: Path, roots: list[Path], excluded: list[Path]) -> Iterator[tuple
         folder, rules = folders.pop()
         try:
             with naming(folder):
-                paths = {path.name: path for path in folder.iterdir()}
+                modes = {path.name: path.lstat().st_mode for path in folder.iterdir()}
                 rules += _read_rules(folder, ".gitignore")
         except DataError as error:
             if folder == root:
                 raise
             yield folder, "cannot be listed" + str(error).removeprefix(str(folder))
             continue
-        if "icl-index.json" in paths or any(map(folder.is_relative_to, excluded)):
+        if "icl-index.json" in modes or any(map(folder.is_relative_to, excluded)):
             continue
-        is_beir = "corpus.jsonl" in paths or "corpus.jsonl.gz" in paths
-        for name, path in paths.items():
-            if name.startswith((".", "~$")) or path in excluded or _is_ignored(path, rules):
+        is_beir = "corpus.jsonl" in modes or "corpus.jsonl.gz" in modes
+        for name, mode in modes.items():
+            path, is_folder = folder / name, S_ISDIR(mode)
+            if name.startswith((".", "~$")) or path in excluded:
                 continue
-            if path.is_symlink():
+            if _is_ignored(path, is_folder, rules):
+                continue
+            if S_ISLNK(mode):
                 # No link is followed: what may be indexed is reached under its own name.
                 if not any(map(Path(os.path.realpath(path)).is_relative_to, roots)):
                     yield path, "a link that leads out of the folder. Add its target as a source."
             elif is_beir and name in ("queries.jsonl", "queries.jsonl.gz", "qrels"):
                 yield path, "the questions or labels of a BEIR data set, not its passages."
-            elif path.is_dir():
+            elif is_folder:
                 folders.append((path, rules))
             else:
                 yield path, _unreadable(path)
@@ -153,19 +159,19 @@ def _enclosing_rules(root: Path) -> Rules:
         for part in root.relative_to(top).parts:
             rules += _read_rules(folder, ".gitignore")
             folder /= part
-            if _is_ignored(folder, rules):
+            if _is_ignored(folder, True, rules):
                 return ()
         return rules
 
 
-def _is_ignored(path: Path, rules: Rules) -> bool:
+def _is_ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
     for folder, spec in reversed(rules):
         relative = path.relative_to(folder)
-        match = spec.check_file(relative.as_posix() + "/" * path.is_dir())
+        match = spec.check_file(relative.as_posix() + "/" * is_folder)
+        if match.include is None:
+            continue
         # "!docs/" lets a folder back in, but not each file in it that other rules ignore.
-        for_parent = len(relative.parts) > 1 and spec.check_file(f"{relative.parent.as_posix()}/")
-        if match.include is not None and not (for_parent and for_parent.index == match.index):
+        parent = f"{relative.parent.as_posix()}/"
+        if match.include or parent == "./" or spec.check_file(parent).index != match.index:
             return match.include
-        if match.include:
-            return True
     return False

@@ -81,10 +81,12 @@ def _outline(file: SourceFile, kind: str, lose: BadRow) -> Outline:
         from promptflow_icl.index.readers import html
 
         return html.read_page(file.path)
-    if "\0" in (text := read_text(file.path)):
-        raise DataError("not UTF-8 text: it holds zero bytes. Save it as UTF-8.")
+    text = read_text(file.path)
+    if text.count("\0") > len(text) / 10:
+        raise DataError("not UTF-8 text: it is full of zero bytes. Save it as UTF-8.")
+    text = "\n".join(line.rstrip() for line in text.replace("\0", " ").split("\n"))
     if kind == "text":
-        return Outline([Section(text=text.rstrip().lstrip("\n"))])
+        return Outline([Section(text=text.strip("\n"))])
     from promptflow_icl.index.readers import markup
 
     return markup.read_markdown(text) if kind == "markdown" else markup.read_rst(text)

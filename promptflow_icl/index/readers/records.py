@@ -47,7 +47,7 @@ def chunks(rows: Iterable[tuple[str, Any]], name: str, fit: Fit, lose: BadRow) -
 def read_dump(path: Path, lose: BadRow) -> Iterator[tuple[str, Any]]:
     """The records of a .tar.bz2 of wiki_NN.bz2 files, read in one pass with nothing unpacked."""
     try:
-        with bz2.open(path) as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
+        with tarfile.open(path, "r:bz2") as archive:
             for member in archive:
                 if not member.isfile() or not (packed := archive.extractfile(member)):
                     continue
@@ -124,6 +124,8 @@ def _unwrap(row: Any) -> Iterator[Any]:
 def _record_chunks(record: dict[str, Any], name: str, number: int, fit: Fit) -> list[Chunk]:
     fields = json_safe({k: v for k, v in record.items() if not k.startswith("charoffset")})
     id, title, text = (fields.pop(_column(fields, n), None) for n in (_ID, ("title",), _TEXT))
+    if isinstance(id, float) and id.is_integer():
+        id = int(id)  # As pandas saves a column of numbers that has a gap.
     linked = fields.pop("text_with_links", None)
     if isinstance(fields.get("metadata"), dict):
         fields = fields.pop("metadata") | fields

@@ -1,0 +1,23 @@
+import pytest
+
+from promptflow_icl.index.chunking import Fit
+from promptflow_icl.index.readers import read_chunks
+from promptflow_icl.index.sources import SourceFile
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Save a file, unless it is there, and give its chunks. A word counts as a token."""
+
+    def read(name, content=None, limit=100, skip=None):
+        path = tmp_path / name
+        if content is not None:
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        fit = Fit(lambda text: len(text.split()), limit)
+        chunks = list(read_chunks(SourceFile(path, name), fit, skip))
+        assert all(fit.holds(str(chunk.passage)) for chunk in chunks)
+        assert len({chunk.passage.id for chunk in chunks}) == len(chunks)
+        return chunks
+
+    return read

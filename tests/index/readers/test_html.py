@@ -1,0 +1,50 @@
+import pytest
+
+from promptflow_icl.errors import DataError
+
+ARTICLE = "<h1>Tea</h1><p>Steep it for <b>three</b>\n minutes, then pour it into a warm cup.</p>"
+LINKS = "<a href='a'>Home</a> <a href='b'>Shop</a> <a href='c'>Blog</a>"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"<p>Sign in</p><main>{ARTICLE}<nav>Next</nav></main><p>Legal</p>",
+        f"<p>Sign in</p><article>{ARTICLE}</article>",
+        f"<header>Site</header>{ARTICLE}<aside>Ads</aside><footer>Legal</footer>",
+        f"<div>{LINKS}</div>{ARTICLE}<div class='cookie-banner'>Accept</div>",
+        f"<div class='sidebar'><form>{ARTICLE}</form></div><script>alert(1)</script>",
+        f"</body></html>{ARTICLE}<!-- note --><p hidden>Unseen</p>",
+    ],
+)
+def test_a_page_gives_its_article_without_the_menus(read, body):
+    [chunk] = read("a.html", f"<html><head><title>Tea | Site</title></head><body>{body}")
+    assert str(chunk.passage) == "Tea: Steep it for three minutes, then pour it into a warm cup."
+
+
+def test_words_that_only_look_like_furniture_stay(read):
+    page = f"{ARTICLE}<section id='navigation'><p>Use <span class='menu'>File</span>.</section>"
+    assert read("a.html", page)[0].passage.text.endswith("Use File.")
+
+
+def test_the_declared_encoding_is_used_and_else_utf8(read):
+    assert read("a.htm", b"<meta charset=windows-1252><p>caf\xe9")[0].passage.text == "café"
+    assert read("a.htm", "<p>café 10<sup>6</sup>")[0].passage.text == "café 10^6"
+
+
+def test_the_id_around_a_heading_points_at_its_section(read):
+    first, second = read("a.html", "<p>One<section id='s2'><h2>B</h2><p>Two</section>")
+    assert "file:a#s2" in second.anchors and "file:a#s2" not in first.anchors
+
+
+def test_deep_nesting_is_refused(read):
+    with pytest.raises(DataError, match="nested too deeply"):
+        read("a.html", "<div>" * 100_000 + "lost")
+
+
+def test_a_saved_wikipedia_page(read, shared_data):
+    chunks = read("w.html", (shared_data / "docs/mixed/wikipedia.html").read_bytes(), limit=200)
+    text = " ".join(str(chunk.passage) for chunk in chunks)
+    assert "Mozilla is a free-software community, created in 1998" in text
+    assert not any(menu in text for menu in ("Random article", "[edit]", "Privacy policy"))
+    assert "wiki:Mozilla" in chunks[0].anchors and "wiki:Netscape" in chunks[0].links

@@ -1,0 +1,65 @@
+import random
+import re
+from collections import Counter
+from dataclasses import replace
+from functools import cache
+from itertools import accumulate, pairwise
+from statistics import mean
+
+import pytest
+
+from promptflow_icl.index.chunking import Fit
+from promptflow_icl.index.readers import _outline, read_chunks
+from promptflow_icl.index.sources import find_files, format_of
+
+
+def paragraphs_of(section):
+    if section.blocks:
+        cuts = pairwise([0, *section.blocks, len(section.text)])
+        return [section.text[start:end] for start, end in cuts]
+    return re.split(r"(?<=\.\n)" if section.page else r"(?<=\n\n)", section.text)
+
+
+def edits(paragraph, other):
+    words = paragraph.rstrip()
+    gap = paragraph[len(words) :]
+    yield [f"Note that {paragraph}"]
+    yield [f"{words} One more sentence now ends this paragraph.{gap}"]
+    yield [f"{words} {other}{gap}"]
+    yield [other + gap]
+    yield [other + (gap or "\n\n"), paragraph]
+    yield []
+
+
+@pytest.mark.slow
+def test_changing_any_one_paragraph_changes_at_most_three_chunks(shared_data):
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    count_line = cache(lambda line: len(tokenizer.encode(line, add_special_tokens=False)))
+    # No WordPiece token spans lines, so each line is counted once.
+    fit = Fit(lambda text: sum(map(count_line, text.split("\n"))), 254)
+    files, _ = find_files([shared_data / "docs"])
+    outlines = [_outline(file, format_of(file.path), print) for file in files]
+    every = [p.strip() for o in outlines for s in o.sections for p in paragraphs_of(s)]
+    prose = [paragraph for paragraph in every if 150 < len(paragraph) < 500]
+    rng, changed = random.Random(0), Counter()
+    for file, outline in zip(files, outlines, strict=True):
+        before = {str(chunk.passage) for chunk in outline.chunks(file.name, fit)}
+        for place, section in enumerate(outline.sections):
+            old = paragraphs_of(section) if section.text else []
+            for index, paragraph in enumerate(old):
+                for edit in edits(paragraph, rng.choice(prose)):
+                    new = [*old[:index], *edit, *old[index + 1 :]]
+                    blocks = list(accumulate(map(len, new))) if section.blocks else []
+                    sections = list(outline.sections)
+                    sections[place] = replace(section, text="".join(new), blocks=blocks)
+                    after = replace(outline, sections=sections).chunks(file.name, fit)
+                    changed[len({str(chunk.passage) for chunk in after} - before)] += 1
+    sizes = [fit.count_tokens(str(c.passage)) for file in files for c in read_chunks(file, fit)]
+    print(
+        f"{len(sizes)} chunks, mean {mean(sizes):.0f} tokens; new chunks: {sorted(changed.items())}"
+    )
+    assert max(changed) <= 3 and max(sizes) <= 254 and mean(sizes) > 100
