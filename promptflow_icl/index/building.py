@@ -50,7 +50,7 @@ class Build:
                 stack.enter_context(tempfile.TemporaryFile(dir=self.folder)),
                 windows,
             )
-            old = manifest and Snapshot(self.folder, manifest, None, "cpu")
+            old = Snapshot(self.folder, manifest, None, "cpu") if manifest else None
             try:
                 return self._run(inputs, old)
             except sqlite3.Error as error:

@@ -66,7 +66,9 @@ class TextEmbedder(ABC):
             raise LMError(f"The embedder '{self.name}' must give one finite vector for each text.")
         if len(pieces) > len(texts):
             starts = np.cumsum([0, *(len(windows) for windows in split[:-1])])
-            vectors = np.add.reduceat(_unit(vectors) * np.float32(weights)[:, None], starts)
+            vectors = np.add.reduceat(
+                _unit(vectors) * np.array(weights, np.float32)[:, None], starts
+            )
         return _unit(vectors)
 
 
@@ -83,12 +85,12 @@ class _Model(TextEmbedder):
         for job in jobs:
             if job.item is None:
                 job.finish(model)
-        for role, encode in (("query", model.encode_query), ("passage", model.encode_document)):
+        for role, prompt in _prefixes(self.name, model.prompts).items():
+            encode = model.encode_query if role == "query" else model.encode_document
             batch = [(job, job.item[0]) for job in jobs if job.item and job.item[1] == role]
             if texts := [text for _, group in batch for text in group]:
                 # On a CPU, padding costs more than a large batch saves.
                 size = 8 if model.device.type == "cpu" else 128
-                prompt = _prefixes(self.name, model.prompts)[role]
                 vectors = encode(texts, prompt=prompt, batch_size=size, show_progress_bar=False)
                 for job, group in batch:
                     job.finish(vectors[: len(group)])
@@ -171,7 +173,7 @@ class _Served(TextEmbedder):
     @property
     def max_tokens(self) -> int:
         # A prefix has no more tokens than bytes.
-        return self._server.max_tokens - len(self.prefixes["passage"])
+        return (self._server.max_tokens or 512) - len(self.prefixes["passage"])
 
     def count_tokens(self, text: str) -> int:
         return self._server.count_tokens(well_formed(text))
@@ -227,11 +229,11 @@ def load_embedder(spec: EmbedderSpec = DEFAULT_EMBEDDER, device: str | None = No
     if isinstance(spec, str) and not is_url(spec):
         return _shared_model(str(Path(spec).resolve()) if Path(spec).is_dir() else spec, device)
     if hasattr(spec, "embed_passages") and hasattr(spec, "embed_queries"):
-        return _Given(spec)  # type: ignore[arg-type]
+        return _Given(spec)
     from promptflow_icl.lm.embeddings import ServerEmbedder
 
     if isinstance(spec, ServerEmbedder):
-        return _Served(spec, f"{_without_secrets(spec.url)}#{spec.model}")
+        return _Served(spec, f"{spec.url}#{spec.model}")
     if isinstance(spec, str):
         url, _, model = spec.partition("#")
         return load_embedder(ServerEmbedder(url, model or None))
@@ -251,10 +253,6 @@ def is_url(spec: str) -> bool:
 def well_formed(text: str) -> str:
     """The text without lone surrogates, which JSON lets in and no tokenizer or database takes."""
     return text if text.isascii() else text.encode(errors="replace").decode()
-
-
-def _without_secrets(url: str) -> str:
-    return re.sub(r"(?<=//)[^/]*@|\?.*", "", url)
 
 
 def _prefixes(name: str, prompts: dict[str, str | None]) -> dict[Role, str]:

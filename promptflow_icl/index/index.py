@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import EllipsisType
@@ -81,7 +81,6 @@ class Index:
         embedder: EmbedderSpec | None = None,
         reranker: str | EllipsisType | None = ...,
         chunk_tokens: int | None = None,
-        exclude: Sequence[str] = (),
         device: str | None = None,
     ) -> Index:
         """Index files and folders, a recipe, or passages, reusing what an index at `path` has.
@@ -97,8 +96,7 @@ class Index:
             recipe = Recipe(sources=[str(source) for source in paths])
         model = load_embedder(recipe.embedder if embedder is None else embedder, device)
         options = {
-            "sources": [os.path.abspath(source) for source in recipe.sources],  # noqa: PTH100
-            "exclude": [*recipe.exclude, *([exclude] if isinstance(exclude, str) else exclude)],
+            "sources": [_absolute(Path(source)) for source in recipe.sources],
             "embedder": model.name,
             "reranker": recipe.reranker if reranker is ... else reranker or "none",
             "chunk_tokens": recipe.chunk_tokens if chunk_tokens is None else chunk_tokens,
@@ -217,3 +215,8 @@ def _paths_or_passages(sources: Any) -> tuple[list[Path], Iterable[Passage] | No
     if not all(isinstance(path, str | os.PathLike) and os.fspath(path) for path in paths):
         raise DataError("Give all paths or all Passages, and no empty path.")
     return [Path(path).expanduser() for path in paths], None
+
+
+def _absolute(source: Path) -> str:
+    # A source that is itself a link stays one, so that an update follows it anew.
+    return str(source.resolve() if source.name == ".." else source.parent.resolve() / source.name)

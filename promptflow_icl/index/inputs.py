@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -25,11 +26,10 @@ class Files:
 
     def __init__(self, recipe: Recipe) -> None:
         self._sources = [Path(source) for source in recipe.sources]
-        self._files, self._unlisted = find_files(self._sources, exclude=recipe.exclude)
-        self.counts = [
-            sum(file.path.is_relative_to(source) for file in self._files)
-            for source in self._sources
-        ]
+        self._files, self._unlisted = find_files(self._sources)
+        roots = [source.resolve() if source.is_dir() else source for source in self._sources]
+        found = Counter(place for file in self._files for place in (file.path, *file.path.parents))
+        self.counts = [found[root] for root in roots]
 
     def compare(self, folder: Path, old: Manifest | None, stored: dict[str, StoredFile]) -> bool:
         """Note what the old index has of these files, and tell whether it has just them."""
@@ -73,7 +73,10 @@ class Files:
         return [*self._skipped.values(), *(s for file in stored.values() for s in file.skipped)]
 
     def write(self, writer: StoreWriter, fit: Fit, old: Store | None, rechunk: bool) -> None:
-        with progress("Reading", len(self._plan)) as advance:
+        # One file may be a whole corpus, and then its passages are what shows progress.
+        alone = len(self._plan) == 1
+        with progress("Reading", None if alone else len(self._plan)) as advance:
+            writer.on_progress = advance if alone else None
             for name, (digest, file) in list(self._plan.items()):
                 known, read = self._stored.get(name), None
                 if file is not None and (rechunk or known is None or known.digest != digest):
@@ -94,11 +97,18 @@ class Files:
             rows = writer.add(read_chunks(file, fit, skipped.append))
         except DataError as error:
             failure = Skipped(file.name, str(error))
-            if isinstance(error.__cause__, OSError) and error.__cause__.errno:
+            if _failed_to_read(error):
                 self._keep(file.name, failure)
                 return None
             return StoredFile(digest, range(0), (failure,))
         return StoredFile(digest, rows, tuple(skipped))
+
+
+def _failed_to_read(error: BaseException | None) -> bool:
+    """Whether the system is at fault, and not the file's content."""
+    while error is not None and not (isinstance(error, OSError) and error.errno):
+        error = error.__cause__
+    return error is not None
 
 
 class Passages:

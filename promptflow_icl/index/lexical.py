@@ -8,6 +8,7 @@ import re
 import tempfile
 import unicodedata
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -105,12 +106,12 @@ def write_lexical(folder: Path, passages: Iterable[Passage]) -> None:
         .build()
     )
     folder.mkdir()
-    index = Index(schema, str(folder))
-    index.config_reader("manual")
-    index.register_tokenizer("terms", _ANALYZER)
-    # One thread keeps the rows in order, so that ties fall the same way in every build.
-    writer = index.writer(heap_size=1_000_000_000, num_threads=1)
     try:
+        index = Index(schema, str(folder))
+        index.config_reader("manual")
+        index.register_tokenizer("terms", _ANALYZER)
+        # One thread keeps the rows in order, so that ties fall the same way in every build.
+        writer = index.writer(heap_size=1_000_000_000, num_threads=1)
         for row, passage in enumerate(passages):
             document = Document()
             document.add_integer("row", row)
@@ -123,6 +124,9 @@ def write_lexical(folder: Path, passages: Iterable[Passage]) -> None:
     except ValueError as error:
         # tantivy has no other error, even for a full disk.
         raise OSError(f"cannot write the BM25 index ({error})") from error
+    # tantivy writes some files for their owner alone, whatever the umask allows.
+    for file in folder.iterdir():
+        file.chmod(folder.stat().st_mode & 0o666)
 
 
 class Lexical:
@@ -130,8 +134,9 @@ class Lexical:
 
     def __init__(self, folder: Path) -> None:
         # tantivy makes a lock file even to read. Through links, the index may be read-only.
-        with tempfile.TemporaryDirectory() as links:
+        with ExitStack() as stack:
             if not os.access(folder, os.W_OK):
+                links = stack.enter_context(tempfile.TemporaryDirectory())
                 for file in set(folder.iterdir()) - set(folder.glob("*.lock")):
                     Path(links, file.name).symlink_to(file.resolve())
                 folder = Path(links)

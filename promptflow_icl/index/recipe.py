@@ -19,7 +19,6 @@ class Recipe(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
 
     sources: list[str]
-    exclude: list[str] = []
     embedder: str = Field(default=DEFAULT_EMBEDDER, min_length=1)
     # "none" turns reranking off, since TOML has no null.
     reranker: str = Field(default=DEFAULT_RERANKER, min_length=1)

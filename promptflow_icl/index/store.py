@@ -4,7 +4,7 @@ import json
 import sqlite3
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -47,6 +47,7 @@ class StoreWriter:
         self._db = sqlite3.connect(path)
         self._db.executescript(_SCHEMA)
         self.keys: list[bytes] = []
+        self.on_progress: Callable[[int], None] | None = None
 
     def add(self, chunks: Iterable[Chunk]) -> range:
         """Add all the chunks, or none if reading them fails."""
@@ -64,6 +65,8 @@ class StoreWriter:
     def _values(self, chunk: Chunk) -> tuple[object, ...]:
         passage = chunk.passage
         self.keys.append(text_key(well_formed(str(passage))))
+        if self.on_progress and len(self.keys) % 100 == 0:
+            self.on_progress(100)
         ends = _dump([chunk.anchors, chunk.links]) if chunk.anchors or chunk.links else None
         metadata = _dump(dict(passage.metadata)) if passage.metadata else None
         texts = map(well_formed, (passage.id, passage.title, passage.text, passage.source))

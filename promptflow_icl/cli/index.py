@@ -1,0 +1,156 @@
+"""`icl index build|update|info` and `icl search`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from promptflow_icl.cli.output import JsonFlag, err, new_app, out, print_json
+
+if TYPE_CHECKING:
+    from promptflow_icl.index.manifest import Report
+
+index_app = new_app(help="Build, update and inspect indexes.", no_args_is_help=True)
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The index's folder.")]
+Device = Annotated[
+    str | None, typer.Option(help="cpu, cuda or cuda:N. By default, a GPU if one has room.")
+]
+Server = Annotated[
+    str | None, typer.Option("--embedder", help="For an index that a server embedded, its URL.")
+]
+
+
+@index_app.command()
+def build(
+    sources: Annotated[list[Path], typer.Argument(help="Files and folders, or one recipe.")],
+    folder: Annotated[Path, typer.Option("--out", help="A new or empty folder, or an index.")],
+    embedder: Annotated[
+        str | None, typer.Option(help="A sentence-transformers model, or a server's URL[#MODEL].")
+    ] = None,
+    reranker: Annotated[str | None, typer.Option(help="A cross-encoder, or none.")] = None,
+    chunk_tokens: Annotated[int | None, typer.Option(help="The most tokens in a passage.")] = None,
+    device: Device = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Index documents. An interrupted build resumes when run again.
+
+    Example: icl index build docs/ handbook.pdf --out indexes/docs
+    """
+    from promptflow_icl.index.index import Index
+
+    index = Index.build(
+        sources,
+        folder,
+        embedder=embedder,
+        reranker=... if reranker is None else reranker,
+        chunk_tokens=chunk_tokens,
+        device=device,
+    )
+    assert index.report is not None
+    _print_report(folder, index.report, as_json)
+
+
+@index_app.command()
+def update(
+    folder: Folder, embedder: Server = None, device: Device = None, as_json: JsonFlag = False
+) -> None:
+    """Bring an index in line with its sources. Only changed passages are embedded.
+
+    Example: icl index update indexes/docs
+    """
+    from promptflow_icl.index.index import Index
+
+    _print_report(folder, Index.open(folder, embedder=embedder, device=device).update(), as_json)
+
+
+def _print_report(folder: Path, report: "Report", as_json: bool) -> None:
+    for item in report.skipped:
+        err.print(_inert(f"Skipped {item.source}: {item.reason}"))
+    if as_json:
+        print_json(asdict(report))
+    else:
+        changes = (
+            f"{report.added:,} added, {report.removed:,} removed, {report.embedded:,} embedded"
+        )
+        _say(f"{folder} has {report.passages:,} passages ({changes}).")
+
+
+@index_app.command()
+def info(
+    folder: Folder,
+    recipe: Annotated[bool, typer.Option("--recipe", help="Print only its recipe.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show what an index holds, and how it was made.
+
+    Example: icl index info indexes/docs --recipe > docs.toml
+    """
+    from promptflow_icl.index.index import Index
+
+    index = Index.open(folder)
+    made = index.recipe
+    facts = made.model_dump() | index.info.model_dump(exclude={"recipe", "state", "location"})
+    if as_json:
+        print_json(made.model_dump() if recipe else facts)
+    elif recipe:
+        print(made.to_toml(), end="")
+    else:
+        facts["skipped"] = [f"{item.source} ({item.reason})" for item in index.info.skipped]
+        facts["prefixes"] = [f"{role} {text!r}" for role, text in facts["prefixes"].items() if text]
+        for key, value in facts.items():
+            if value != []:
+                shown = ("\n" + " " * 15).join(map(str, value)) if type(value) is list else value
+                _say(f"{key:<15}{shown}")
+
+
+def search(
+    folder: Folder,
+    query: Annotated[str, typer.Argument(help="Plain words. Nothing in them is syntax.")],
+    k: Annotated[int, typer.Option("-k", min=1, help="How many passages.")] = 5,
+    where: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="Search only these. Repeat a key for any of many."),
+    ] = None,
+    chains: Annotated[
+        bool, typer.Option("--chains", help="Follow the question from passage to passage.")
+    ] = False,
+    embedder: Server = None,
+    device: Device = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Find the passages that best match a query.
+
+    Example: icl search indexes/docs "How do I set a timeout?" -k 3
+    """
+    from promptflow_icl.index.index import Index
+
+    wanted: dict[str, list[str]] = {}
+    for condition in where or ():
+        key, equals, value = condition.partition("=")
+        if not equals:
+            raise typer.BadParameter(f"'{condition}' is not KEY=VALUE.", param_hint="--where")
+        wanted.setdefault(key, []).append(value)
+    view = Index.open(folder, embedder=embedder, device=device).where(**wanted)
+    passages = view.search_chains(query, k) if chains else view.search(query, k)
+    if not passages:
+        empty = "No passage matches --where." if wanted else "The index is empty."
+        err.print("The query is empty." if len(view) else empty)
+    if as_json:
+        print_json([asdict(passage) for passage in passages])
+        return
+    for rank, passage in enumerate(passages, 1):
+        _say(f"{rank}. {passage.title or passage.id}", "bold")
+        page = f", page {passage.metadata['page']}" if "page" in passage.metadata else ""
+        _say(f"{passage.source}{page}  score {passage.score:.2f}".strip(), "dim")
+        _say(f"{passage.text}\n")
+
+
+def _say(text: str, style: str | None = None) -> None:
+    out.print(_inert(text), style=style, soft_wrap=True)
+
+
+def _inert(text: str) -> str:
+    """A document's text must not reach the terminal as escape sequences."""
+    return text.translate(dict.fromkeys((*range(9), *range(11, 32), *range(127, 160))))
