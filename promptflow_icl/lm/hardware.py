@@ -1,5 +1,6 @@
 """Where a torch model runs, in which precision, and without the libraries' chatter."""
 
+import logging
 import os
 from typing import Any
 
@@ -18,7 +19,7 @@ def import_torch(feature: str) -> Any:
         import transformers
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    huggingface_hub.utils.logging.set_verbosity_error()
+    huggingface_hub.utils.logging.set_verbosity(logging.ERROR)
     return torch
 
 

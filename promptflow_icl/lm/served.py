@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from promptflow_icl.errors import LMUnavailable
+from promptflow_icl.errors import LMError, LMUnavailable
 from promptflow_icl.lm.endpoint import Endpoint, Rejected
 
 
@@ -29,11 +29,11 @@ class Served:
                 reply = await self.endpoint.json("/tokenize", {"model": self.name, **body})
                 if isinstance(reply.get("count"), int):
                     return reply
-            except Rejected as error:
-                if self.is_vllm and error.status == 400:
+            except LMError as error:
+                # A gateway in front of vLLM hides or forbids the routes that it does not know.
+                hidden = isinstance(error, Rejected) and error.status in (404, 405)
+                if self.is_vllm and not (hidden or isinstance(error, LMUnavailable)):
                     raise
-            except LMUnavailable:
-                pass  # A gateway forbids the routes that it does not know.
             self._tokenizes = False
         return None
 
@@ -43,7 +43,8 @@ class Served:
         try:
             yield
         except Rejected as error:
-            if error.status == 404 or (self.names and self.name not in self.names):
+            unlisted = self.names and self.name not in self.names
+            if error.status == 404 or (unlisted and self.name in str(error)):
                 served = ", ".join(self.names) or "no model by name"
                 raise LMUnavailable(f"{error} It serves: {served}.") from None
             raise
@@ -76,6 +77,6 @@ async def find_model(endpoint: Endpoint, name: str | None) -> Served:
         name,
         names,
         context if isinstance(context, int) else None,
-        is_vllm=bool(length),
+        is_vllm=bool(length) and card.get("owned_by", "vllm") == "vllm",
         root=str(card.get("root", "")),
     )

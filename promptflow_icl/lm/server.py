@@ -146,17 +146,18 @@ class ServerLM(Backend):
             while len(samples) < wanted:  # Some servers ignore n.
                 rest = replace(request, n=wanted - len(samples), seed=request.seed + len(samples))
                 with served.checking_name():
-                    more, cost = await self._ask(served, rest, None if samples else on_text)
+                    more, cost = await self._ask(served, rest, on_text, self._thinks)
+                on_text = None
                 samples += more[: rest.n]
                 usage += cost
         return Reply(tuple(samples * (request.n // wanted)), usage)
 
     async def _ask(
-        self, served: Served, request: Request, on_text: Callable[[str], None] | None
+        self, served: Served, request: Request, on_text: Callable[[str], None] | None, thinks: bool
     ) -> tuple[list[Completion], Usage]:
-        """One request. It gives no samples if it taught us to ask in another way."""
-        had_room, had_system = self._thinks, self._takes_system
-        body = await self._body(served, request, stream=on_text is not None)
+        """One request, asked again in another way if the reply shows that it must be."""
+        had_system = self._takes_system
+        body = await self._body(served, request, on_text is not None, thinks)
         opened = self._opens_thought and "continue_final_message" not in body
         replacements = {**wire.REJOINED, **self._masks}
         reader = wire.Reader(
@@ -174,14 +175,18 @@ class ServerLM(Backend):
                 self._unknown_fields |= named
             elif not (had_system and self._refuses_system(error)):
                 raise
-            return [], Usage()
-        if reader.thought and not had_room:
-            self._thinks = True
+            return await self._ask(served, request, on_text, thinks)
+        if reader.thought and not thinks:
+            # A base model has no end but its stops, so it keeps them until it thinks again.
+            self._thinks = self._mode == "chat"
             if not reader.streamed and any(sample.cut or not sample.text for sample in samples):
-                return [], reader.usage
+                samples, usage = await self._ask(served, request, on_text, thinks=True)
+                return samples, reader.usage + usage
         return samples, reader.usage
 
-    async def _body(self, served: Served, request: Request, stream: bool) -> dict[str, Any]:
+    async def _body(
+        self, served: Served, request: Request, stream: bool, thinks: bool
+    ) -> dict[str, Any]:
         body: dict[str, Any] = {
             "model": served.name,
             **self._prompt_fields(request.prompt, self._mode == "chat"),
@@ -193,7 +198,7 @@ class ServerLM(Backend):
             **wire.constraint_fields(request.constraint, served.is_vllm),
         }
         # The transcript applies every stop, including those that the server is not told.
-        if self._thinks:
+        if thinks:
             body["max_tokens"] += await self._room_to_think(served, request)
         elif stops := [stop for stop in request.stop if stop]:
             body["stop"] = stops[:_MAX_STOPS]

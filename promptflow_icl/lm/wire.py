@@ -115,8 +115,10 @@ class Reader:
                 self._samples[index] = self._start(index)
             sample = self._samples[index]
             raw = sample.raw + text
-            # The server has set the thought apart, or the opening tag was in the template.
-            sample.opened = not reasoned and (sample.opened or END_THINK in raw) and not sample.sent
+            if reasoned:  # The server has set the thought apart.
+                sample.opened = False
+            elif END_THINK in raw and not sample.sent:  # The opening tag was in the template.
+                sample.opened = True
             sample.update(raw)
             self.thought |= reasoned or END_THINK in raw or raw.lstrip().startswith(THINK)
             if ending:

@@ -16,6 +16,7 @@ from promptflow_icl.types import Mode, ModelInfo
 
 # T5's positions are relative. Its tokenizer states 512, but it reads twice that well.
 _RELATIVE_CONTEXT = 1024
+_MODEL_FILES = (".safetensors", ".json", ".jinja")
 
 
 @dataclass(frozen=True)
@@ -54,13 +55,17 @@ def load(name: str, device: str | None, mode: Mode | None) -> Model:
     context = context or (_RELATIVE_CONTEXT if config.is_encoder_decoder else None)
     info = ModelInfo(name, mode or found, context)
 
-    files = sorted(folder.resolve().glob("*.*")) if folder.is_dir() else []
-    stamps = [(str(f), f.stat().st_mtime_ns) for f in files if f.suffix in _MODEL_FILES]
-    version = repr((stamps or getattr(config, "_commit_hash", None), module.dtype))
+    version = f"{_revision(source)} {module.dtype}"
     return Model(info, version, Vocabulary(tokenizer, module, info), Network(module))
 
 
-_MODEL_FILES = (".safetensors", ".json", ".jinja")
+def _revision(source: str) -> str:
+    """The commit of a hub model, or the times of a folder's files."""
+    if not Path(source).is_dir():
+        config = transformers.utils.cached_file(source, "config.json", local_files_only=True)
+        return Path(config).parent.name
+    files = sorted(file for file in Path(source).resolve().iterdir() if file.suffix in _MODEL_FILES)
+    return repr([(str(file), file.stat().st_mtime_ns) for file in files])
 
 
 def _read(source: str, device: str) -> tuple[Any, Any]:
@@ -81,6 +86,10 @@ def _read(source: str, device: str) -> tuple[Any, Any]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     if tokenizer.backend_tokenizer.get_vocab_size() <= len(tokenizer.added_tokens_decoder) + 1:
         raise ValueError("it has no tokenizer files")
+    for parent in list(module.modules()):
+        for name, child in parent.named_children():
+            if type(child).__name__ == "NewGELUActivation":  # The same function, but fused.
+                setattr(parent, name, torch.nn.GELU(approximate="tanh"))
     return tokenizer, module.to(device).eval()
 
 

@@ -12,7 +12,14 @@ _GAP = "\ufffd"
 # Look-alikes that Unicode does not decompose into a plain letter or sign.
 _NEAREST = {
     **dict(zip("øØłŁđĐðÐıħĦ{}`~\\ʻʼʿ′‐‑−‹›", "oOlLdDdDihH()'-/''''---''", strict=True)),
-    **{"æ": "ae", "Æ": "Ae", "œ": "oe", "Œ": "Oe", "þ": "th", "Þ": "Th", "ß": "ss", "×": "x"},
+    "æ": "ae",
+    "Æ": "Ae",
+    "œ": "oe",
+    "Œ": "Oe",
+    "þ": "th",
+    "Þ": "Th",
+    "ß": "ss",
+    "×": "x",
 }
 _MOST_UNREADABLE = 0.2
 
@@ -63,8 +70,14 @@ class Speller:
         def span(text: str) -> str | None:
             if _find(text, prompt):
                 return text
-            found = _find(self._fold(text.replace(_UNKNOWN, _GAP))[0].strip(), folded)
-            return found and prompt[places[found.start()] : places[found.end()]].strip()
+            key = self._fold(text.replace(_UNKNOWN, _GAP))[0]
+            spans = [
+                prompt[places[m.start()] : places[m.end()]].strip() for m in _find(key, folded)
+            ]
+            if not any(map(str.isalpha, text)):  # -5 is not the "- 5" of "10 - 5".
+                spans = [found for found in spans if len(found.split()) <= len(text.split())]
+            # A gap that could stand for several things is left as a gap.
+            return spans[0] if spans and (_GAP not in key or len(set(spans)) == 1) else None
 
         whole = span(answer.strip())
         return whole or re.sub(rf"(?:\w|{_UNKNOWN})+", lambda m: span(m[0]) or _gaps(m[0]), answer)
@@ -106,13 +119,13 @@ def _is_accent(character: str) -> bool:
     return "\u0300" <= character <= "\u036f"
 
 
-def _find(text: str, within: str) -> re.Match[str] | None:
-    """The first place where `text` stands without being part of a longer word."""
+def _find(text: str, within: str) -> list[re.Match[str]]:
+    """The places where `text` stands without being part of a longer word."""
     if not text:
-        return None
+        return []
     before = r"(?<!\w)" if text[0].isalnum() else ""
     after = r"(?!\w)" if text[-1].isalnum() else ""
-    return re.search(before + re.escape(text) + after, within)
+    return list(re.finditer(before + re.escape(text) + after, within))
 
 
 def _gaps(word: str) -> str:

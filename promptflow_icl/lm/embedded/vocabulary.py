@@ -41,12 +41,10 @@ class Vocabulary:
         self._hidden = set(added) - {self.unknown} if info.mode == "seq2seq" else set()
 
     def encode(self, prompt: Prompt, thinking: bool | None) -> list[int]:
-        if self._info.mode == "chat":
-            first, *rest = self._render(prompt, thinking).split(_BREAK)
-            before, after = [], []
-        else:
-            first, *rest = self._escape(str(prompt)).split(_BREAK)
-            before, after = self._frame()
+        chat = self._info.mode == "chat"
+        text = self._render(prompt, thinking) if chat else self._escape(str(prompt))
+        before, after = ([], []) if chat else self._frame()
+        first, *rest = text.split(_BREAK)
         tokens = before + self._plain(first)
         for part in rest:
             # After a line break, SentencePiece does not put its own space before the part.

@@ -1,0 +1,107 @@
+import contextlib
+import sqlite3
+from dataclasses import replace
+
+import pytest
+
+from promptflow_icl.errors import DataError, LMError
+from promptflow_icl.lm.connect import connect
+from promptflow_icl.types import Constraint, Message, Prompt, Reply, Request, Usage
+
+REQUEST = Request(prompt=Prompt("Capital?"), n=2, temperature=1)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "new" / "cache.db"
+
+
+def test_a_reply_outlives_its_connection_with_each_sample_and_no_cost(mock, path):
+    mock.default = lambda h: h.say("Paris", "Lyon")
+    with connect(mock.url, cache=path) as lm:
+        first = lm.submit(REQUEST).result()
+    pieces = []
+    with connect(mock.url, cache=path) as lm:
+        second = lm.submit(REQUEST, pieces.append).result()
+    assert not first.cached
+    assert second == Reply(first.completions, Usage(), cached=True)
+    assert (pieces, len(mock.asked)) == (["Paris"], 1)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"prompt": Prompt(messages=(Message("system", "Capital?"),))},
+        {"seed": 2},
+        {"n": 3},
+        {"temperature": 0.5},
+        {"max_tokens": 9},
+        {"stop": ("x",)},
+        {"constraint": Constraint(json={"type": "string"})},
+    ],
+)
+def test_every_parameter_is_in_the_key(mock, path, change):
+    with connect(mock.url, cache=path) as lm:
+        lm.submit(REQUEST).result()
+        assert not lm.submit(replace(REQUEST, **change)).result().cached
+
+
+def test_server_model_and_options_are_in_the_key(mock, path):
+    def cached(url=mock.url, **options):
+        with connect(url, cache=path, **options) as lm:
+            return lm.submit(REQUEST).result().cached
+
+    assert [cached(), cached(), cached(timeout=9, api_key="k")] == [False, True, True]
+    assert not cached(mock.url.replace("127.0.0.1", "localhost"))
+    for option in ({"mode": "completion"}, {"thinking": False}, {"extra_body": {"top_k": 5}}):
+        assert not cached(**option)
+    for change in ({"id": "other"}, {"root": "other/weights"}):
+        mock.cards[0] |= change
+        assert not cached()
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        lambda h: h.say("Paris", " "),
+        lambda h: h.say("Paris", None),
+        lambda h: h.say("Par", "Par", finish="length"),
+        lambda h: h.refuse("no"),
+    ],
+)
+def test_empty_cut_and_failed_replies_are_not_kept(mock, path, bad):
+    mock.script = [bad]
+    with connect(mock.url, cache=path) as lm:
+        with contextlib.suppress(LMError):
+            lm.submit(REQUEST).result()
+        assert [sample.text for sample in lm.submit(REQUEST).result().completions] == ["Paris"] * 2
+
+
+def test_cancelling_reaches_the_server(mock, path):
+    mock.default = lambda h: h.hang()
+    with connect(mock.url, cache=path) as lm:
+        future = lm.submit(REQUEST)
+        assert mock.hanging.wait(10)
+        assert future.cancel()
+        assert mock.hung_up.wait(10)
+
+
+def test_a_file_that_is_something_else_is_refused_and_left_alone(mock, tmp_path):
+    (tmp_path / "notes.txt").write_text("My notes. " * 20)
+    with contextlib.closing(sqlite3.connect(tmp_path / "other.db")) as other:
+        other.execute("CREATE TABLE mine (x)")
+    for file in (tmp_path / "notes.txt", tmp_path / "other.db"):
+        before = file.read_bytes()
+        with pytest.raises(DataError, match=file.name):
+            connect(mock.url, cache=file)
+        assert file.read_bytes() == before
+    with pytest.raises(DataError, match="cannot be the cache"):
+        connect(mock.url, cache=tmp_path)
+
+
+def test_a_cache_that_breaks_does_not_lose_the_reply(mock, path):
+    with connect(mock.url, cache=path) as lm:
+        with contextlib.closing(sqlite3.connect(path)) as other:
+            other.execute("DROP TABLE replies")
+        with pytest.warns(UserWarning, match="not working"):
+            assert lm.submit(REQUEST).result().completions[0].text == "Paris"

@@ -1,0 +1,53 @@
+import shutil
+
+import numpy as np
+import pytest
+
+from promptflow_icl.errors import ContextOverflow, LMError
+from promptflow_icl.lm.connect import connect
+from promptflow_icl.lm.embeddings import ServerEmbedder
+
+
+def test_vectors_are_batched_put_in_order_and_made_unit(mock):
+    def embed(handler):
+        rows = [{"index": n, "embedding": [int(t), 1]} for n, t in enumerate(handler.body["input"])]
+        handler.send({"data": rows[::-1]})
+
+    mock.routes["/v1/embeddings"] = embed
+    embedder = ServerEmbedder(mock.url)
+    vectors = embedder.embed([str(number) for number in range(70)])
+    assert (embedder.model, embedder.max_tokens, vectors.dtype) == ("tiny", 8192, np.float32)
+    np.testing.assert_allclose(vectors[:, 0] / vectors[:, 1], range(70), rtol=1e-5)
+    np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, rtol=1e-5)
+    assert len(mock.seen) == 1 + 3
+
+
+@pytest.mark.parametrize(
+    "data", [None, [{"embedding": [1]}], [{"embedding": [1]}, {"embedding": [None]}]]
+)
+def test_a_reply_without_a_vector_for_each_text_is_an_error(mock, data):
+    mock.routes["/v1/embeddings"] = lambda h: h.send({"data": data})
+    with pytest.raises(LMError, match="one vector for each text"):
+        ServerEmbedder(mock.url).embed(["a", "b"])
+
+
+def test_tokens_are_counted_by_the_server_or_else_bounded_by_bytes(mock):
+    assert ServerEmbedder(mock.url).count_tokens("東京") == 42
+    del mock.routes["/tokenize"]
+    assert ServerEmbedder(mock.url).count_tokens("東京") == 6 + 3
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("vllm"), reason="vllm is not on PATH")
+def test_real_vllm_gives_the_vectors_of_sentence_transformers(tmp_path):
+    from sentence_transformers import SentenceTransformer
+
+    local = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu")
+    local.save(str(tmp_path))
+    texts = ["The cat sat on the mat.", "São Paulo is in Brazil."]
+    with connect(f"vllm:{tmp_path} --runner pooling") as server:
+        embedder = ServerEmbedder(server._endpoint.url)
+        np.testing.assert_allclose(embedder.embed(texts), local.encode(texts), atol=1e-3)
+        assert embedder.count_tokens(texts[0]) == 9
+        with pytest.raises(ContextOverflow):
+            embedder.embed(["word " * embedder.max_tokens])

@@ -1,0 +1,227 @@
+"""Faults of a server, as a caller of the model meets them."""
+
+import logging
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import traceback
+
+import pytest
+
+from promptflow_icl.errors import ContextOverflow, DefinitionError, LMError, LMUnavailable
+from promptflow_icl.lm.connect import connect
+from promptflow_icl.types import Prompt, Request
+
+REQUEST = Request(prompt=Prompt("Capital?"))
+KEY = "sk-very/secret-123"
+
+
+def answer(lm):
+    return lm.submit(REQUEST).result().completions[0].text
+
+
+FAULTS = {
+    "answered 500: boom": lambda h: h.refuse("boom", 500),
+    "answered 502: Bad Gateway": lambda h: h.send("<html><h1>Bad Gateway</h1></html>", 502),
+    "answered 429": lambda h: h.refuse("busy", 429),
+    "disconnected": lambda h: h.reset(),
+    "Bad status line": lambda h: (h.wfile.write(b"SSH-2.0-OpenSSH\r\n\r\n"), h.reset()),
+    "payload is not completed": lambda h: (h.send("{", content_length=99), h.reset()),
+    "not a JSON object": lambda h: h.send("<html>Log in</html>"),
+    "no choices": lambda h: h.send({"choices": []}),
+    "not in the OpenAI format": lambda h: h.send({"choices": ["Paris"]}),
+    "holds an error": lambda h: h.send({"error": "overloaded"}),
+}
+
+
+@pytest.mark.parametrize("cause", FAULTS)
+def test_a_passing_fault_is_retried(mock, cause):
+    mock.script = [FAULTS[cause]] * 2
+    assert answer(connect(mock.url)) == "Paris"
+    assert len(mock.asked) == 3
+
+
+@pytest.mark.parametrize("cause", FAULTS)
+def test_a_lasting_fault_is_a_plain_error_with_url_and_cause(mock, cause):
+    mock.default = FAULTS[cause]
+    with pytest.raises(LMError, match=f"(?s){mock.url}.*{cause}") as error:
+        answer(connect(mock.url))
+    assert type(error.value) is LMError
+    assert len(mock.asked) == 5
+
+
+def test_retry_after_is_waited_for(mock):
+    times = []
+    mock.script = [
+        lambda h: (times.append(time.monotonic()), h.refuse("busy", 429, retry_after=0.3)),
+        lambda h: (times.append(time.monotonic()), h.say("Paris")),
+    ]
+    assert answer(connect(mock.url)) == "Paris"
+    assert times[1] - times[0] >= 0.3
+
+
+def test_a_busy_server_that_names_a_time_is_not_given_up_on(mock):
+    mock.script = [lambda h: h.refuse("busy", 429, retry_after=0.01)] * 8
+    assert answer(connect(mock.url)) == "Paris"
+
+
+@pytest.mark.parametrize("when", ["3600", "Fri, 01 Jan 2100 00:00:00 GMT"])
+def test_a_wait_past_the_deadline_is_not_begun(mock, when):
+    mock.default = lambda h: h.refuse("busy", 429, retry_after=when)
+    with pytest.raises(LMError, match=r"429: busy.*would pass the deadline"):
+        answer(connect(mock.url))
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "kind", "shown"),
+    [
+        (400, {"error": {"message": "top_p is bad"}}, LMError, "top_p is bad"),
+        (401, {"error": "Unauthorized"}, LMUnavailable, "Unauthorized.*ICL_API_KEY"),
+        (404, {"detail": "No such model"}, LMUnavailable, "No such model.*serves: tiny"),
+        (400, {"message": "maximum context length is 8"}, ContextOverflow, "length is 8"),
+        (400, {"message": "max_tokens must be at least 1"}, ContextOverflow, "at least 1"),
+    ],
+)
+def test_a_refusal_is_not_retried_and_keeps_its_message(mock, status, body, kind, shown):
+    mock.default = lambda h: h.send(body, status)
+    with pytest.raises(kind, match=shown):
+        answer(connect(mock.url))
+    assert len(mock.asked) == 1
+
+
+def test_a_server_that_is_down_at_the_start_says_how_to_start_one():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        lm = connect(f"http://127.0.0.1:{unused.getsockname()[1]}", timeout=5)
+        with pytest.raises(LMUnavailable, match=r"cannot be reached.*vllm serve"):
+            answer(lm)
+
+
+def test_a_server_that_worked_and_went_away_is_a_plain_error(mock):
+    lm = connect(mock.url)
+    mock.script = [lambda h: (h.say("Paris"), h.reset())]
+    answer(lm)
+    mock.stop()
+    with pytest.raises(LMError) as error:
+        answer(lm)
+    assert type(error.value) is LMError
+
+
+def test_a_failed_discovery_is_tried_again_by_the_next_call(mock):
+    lm = connect(mock.url)
+    cards, mock.cards = mock.cards, []
+    with pytest.raises(LMUnavailable):
+        answer(lm)
+    mock.cards = cards
+    assert answer(lm) == "Paris"
+
+
+def test_a_whole_queue_behind_a_hung_server_ends_at_one_deadline(mock):
+    mock.default = lambda h: h.hang()
+    lm = connect(mock.url, timeout=1, concurrency=2)
+    for future in [lm.submit(REQUEST) for _ in range(200)]:
+        with pytest.raises(LMError, match="deadline of 1 s"):
+            future.result(timeout=20)  # One deadline after another would take 100 s.
+
+
+def test_waiting_behind_calls_that_succeed_does_not_use_up_the_deadline(mock):
+    mock.default = lambda h: (time.sleep(0.05), h.say("Paris"))
+    lm = connect(mock.url, timeout=1, concurrency=1)
+    futures = [lm.submit(REQUEST) for _ in range(30)]
+    assert [future.result().completions[0].text for future in futures] == ["Paris"] * 30
+
+
+def test_concurrency_is_reached_and_not_passed(mock):
+    three, inside, peaks = threading.Barrier(3, timeout=10), [], []
+
+    def meet(handler):
+        inside.append(handler)
+        three.wait()
+        peaks.append(len(inside))
+        inside.remove(handler)
+        handler.say("Paris")
+
+    mock.default = meet
+    lm = connect(mock.url, concurrency=3)
+    for future in [lm.submit(REQUEST) for _ in range(12)]:
+        future.result()
+    assert max(peaks) == 3
+
+
+def test_cancelling_closes_the_connection_and_frees_the_slot(mock):
+    mock.script = [lambda h: h.hang()]
+    lm = connect(mock.url, concurrency=1)
+    future = lm.submit(REQUEST)
+    assert mock.hanging.wait(10)
+    assert future.cancel()
+    assert mock.hung_up.wait(10)
+    assert answer(lm) == "Paris"
+
+
+def test_a_closed_model_says_so(mock):
+    with connect(mock.url) as lm:
+        answer(lm)
+    with pytest.raises(LMUnavailable, match="closed"):
+        answer(lm)
+
+
+CALLER = """
+import gc, sys
+from promptflow_icl.lm.connect import connect
+from promptflow_icl.types import Prompt, Request
+connect(sys.argv[1]).info
+gc.collect()
+lm = connect(sys.argv[1])
+try:
+    lm.submit(Request(prompt=Prompt("Hi"))).result()
+except KeyboardInterrupt:
+    sys.exit(130)
+"""
+
+
+def test_ctrl_c_during_a_hung_call_exits_without_a_warning(mock):
+    mock.default = lambda h: h.hang()
+    command = [sys.executable, "-W", "error", "-c", CALLER, mock.url]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert mock.hanging.wait(60)
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=10)[1] == ""
+    assert process.returncode == 130
+
+
+def test_the_key_comes_from_the_option_or_else_the_variable(mock, monkeypatch):
+    monkeypatch.setenv("ICL_API_KEY", "from-env\n")
+    answer(connect(mock.url))
+    assert mock.seen[-1].headers["authorization"] == "Bearer from-env"
+    answer(connect(mock.url, api_key=KEY))
+    assert mock.seen[-1].headers["authorization"] == f"Bearer {KEY}"
+
+
+def test_a_key_cannot_add_a_header(mock):
+    with pytest.raises(DefinitionError, match="line break"):
+        connect(mock.url, api_key="a\r\nX-Admin: 1")
+
+
+@pytest.mark.parametrize("in_url", [False, True])
+@pytest.mark.parametrize("status", [200, 400, 401, 500])
+def test_an_echoed_key_appears_nowhere(mock, caplog, tmp_path, in_url, status):
+    def echo(handler):
+        text = f"{'x' * 485} {KEY} {handler.headers['authorization']}"
+        handler.say(text) if status == 200 else handler.refuse(text, status)
+
+    mock.default = echo
+    caplog.set_level(logging.DEBUG)
+    url = mock.url.replace("//", f"//me:{KEY.replace('/', '%2F')}@") if in_url else mock.url
+    with connect(url, api_key=None if in_url else KEY, cache=tmp_path / "c.db") as lm:
+        try:
+            shown = answer(lm)
+        except LMError as error:
+            shown = "".join(traceback.format_exception(error))
+        everything = shown + repr(lm) + lm.identity + caplog.text
+    everything += (tmp_path / "c.db").read_text("latin-1")
+    assert "***" in shown
+    assert "sk-very" not in everything
+    assert mock.seen[-1].headers["authorization"].split()[1] not in everything

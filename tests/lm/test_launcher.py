@@ -1,0 +1,99 @@
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+
+from promptflow_icl.errors import DefinitionError, LMUnavailable, MissingExtra
+from promptflow_icl.lm.connect import connect
+from promptflow_icl.types import ModelInfo, Prompt, Request
+
+# Like vLLM, it does its work in a child process. That one ignores SIGTERM.
+FAKE = """
+import http.server, json, os, signal, sys
+if sys.argv[2] == "broken":
+    sys.exit("Loading...\\n" * 100 + f"Out of memory, with key {os.environ['VLLM_API_KEY']}")
+with open(os.environ["RECORD"], "w") as record:
+    json.dump([sys.argv[1:], {k: v for k, v in os.environ.items() if k.startswith("VLLM")}], record)
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps({"data": [{"id": sys.argv[2]}]}).encode())
+if os.fork():
+    os.wait()
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+http.server.HTTPServer((sys.argv[-3], int(sys.argv[-1])), Handler).serve_forever()
+"""
+
+
+@pytest.fixture
+def started(tmp_path, monkeypatch):
+    """Puts a fake `vllm` on PATH. Gives a function that reads its arguments and variables."""
+    (tmp_path / "vllm").write_text(f"#!{sys.executable}{FAKE}")
+    (tmp_path / "vllm").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("RECORD", str(tmp_path / "record"))
+    return lambda: json.loads((tmp_path / "record").read_text())
+
+
+def stops_listening(port):
+    for _ in range(200):
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", int(port))):
+                return True
+        time.sleep(0.1)
+    return False
+
+
+def test_it_serves_on_loopback_with_the_flags_until_closed(started):
+    spec = """vllm:org/m -cc '{"a": 1}'"""
+    with connect(spec, flags=["--seed", "1"], api_key="k3y", mode="completion") as lm:
+        assert lm.info.name == "org/m"
+        (*arguments, port), variables = started()
+        assert port not in lm.identity
+    assert arguments[:6] == ["serve", "org/m", "-cc", '{"a": 1}', "--seed", "1"]
+    assert arguments[6:] == ["--host", "127.0.0.1", "--port"]
+    assert (variables["VLLM_NO_USAGE_STATS"], variables["VLLM_API_KEY"]) == ("1", "k3y")
+    assert stops_listening(port)
+
+
+@pytest.mark.parametrize("ending", ["pass", "import os; os.kill(os.getpid(), 9)"])
+def test_it_never_outlives_its_parent(started, ending):
+    code = f"from promptflow_icl.lm.connect import connect; lm = connect('vllm:m'); {ending}"
+    command = [sys.executable, "-W", "error", "-c", code]
+    assert subprocess.run(command, capture_output=True, text=True).stderr == ""
+    assert stops_listening(started()[0][-1])
+
+
+def test_a_server_that_dies_shows_the_end_of_its_log(started):
+    with pytest.raises(LMUnavailable, match=r"Out of memory, with key \*\*\*\n.*status 1") as error:
+        connect("vllm:broken", api_key="hunter2")
+    assert str(error.value).count("\n") == 30
+
+
+@pytest.mark.parametrize(
+    "spec", ["vllm:m --host=x", "vllm:m --port 1", "vllm:--seed 1", "vllm:m '"]
+)
+def test_flags_that_cannot_work_are_refused(started, spec):
+    with pytest.raises(DefinitionError):
+        connect(spec)
+
+
+def test_a_missing_vllm_gives_the_install_command(monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda *_, **__: None)
+    with pytest.raises(MissingExtra, match=r"\.\[vllm\]"):
+        connect("vllm:m")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("vllm"), reason="vllm is not on PATH")
+def test_real_vllm_starts_and_a_base_model_is_found_to_be_one():
+    with connect("vllm:openai-community/gpt2 --max-model-len 1024", api_key="k3y") as lm:
+        assert lm.info == ModelInfo("openai-community/gpt2", "completion", 1024)
+        request = Request(prompt=Prompt("1, 2, 3, 4,"), max_tokens=4, stop=(",",))
+        assert lm.submit(request).result().completions[0].text == " 5"
