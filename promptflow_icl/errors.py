@@ -13,10 +13,14 @@ Error
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class Error(Exception):
     """The base of all errors from this package."""
+
+    # From `Step.map`: each row's value or error, so that one bad row loses no other.
+    results: list[Any] | None = None
 
 
 class DefinitionError(Error):

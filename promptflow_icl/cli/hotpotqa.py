@@ -1,0 +1,213 @@
+"""The command line of programs/hotpotqa.py: flags in, scores out."""
+
+import enum
+import statistics
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.table import Table
+
+from promptflow_icl.cli.hotpotqa_setup import QA, Method, Setup, Sources
+from promptflow_icl.cli.output import (
+    JsonFlag,
+    LMFlag,
+    err,
+    new_app,
+    open_lm,
+    out,
+    print_json,
+    run_app,
+)
+from promptflow_icl.core.draft import digest
+from promptflow_icl.core.scope import using
+from promptflow_icl.core.threads import DEFAULT_CONCURRENCY
+from promptflow_icl.errors import DefinitionError
+from promptflow_icl.evaluation.evaluate import Evaluation
+from promptflow_icl.evaluation.folder import resumes
+from promptflow_icl.evaluation.hotpotqa.run import METRICS, score_program
+from promptflow_icl.files import read_text
+
+__all__ = ["QA", "Setup", "main"]
+
+# An embedded model has all the cores to itself: more at once only delays the first record.
+_EMBEDDED_CONCURRENCY = 4
+_HELP = """Answer multihop questions, and score the answers as HotpotQA does.
+
+With no flags it runs on a small model-written sample.
+
+Example: icl run hotpotqa --data dev --limit 200 --out runs/dev"""
+_HEADINGS = ("EM", "F1", "Supporting-fact F1", "Joint F1", "Recall@5")
+
+
+class Setting(enum.StrEnum):
+    POOLED = "pooled"
+    DISTRACTOR = "distractor"
+
+
+def _flag(text: str, *names: str, **options: Any) -> Any:
+    return typer.Option(*names, help=text, show_default=False, **options)
+
+
+def main(methods: Mapping[str, Method], best: Callable[[Setup], str], default_lm: str) -> None:
+    """`best` names the method to run when none is asked for."""
+    app = new_app()
+
+    @app.command(help=_HELP)
+    def hotpotqa(
+        method: Annotated[
+            list[str] | None,
+            _flag(
+                "vanilla, retrieve-read, self-ask, multihop or dsp. Several, "
+                "with commas, give a comparison. Default: the model's best."
+            ),
+        ] = None,
+        data: Annotated[str | None, _flag("Questions: a file, or 'dev' for the hub's.")] = None,
+        train: Annotated[str | None, _flag("Training questions: a file, or 'train'.")] = None,
+        corpus: Annotated[Path | None, _flag("A file of passages (title, text) to search.")] = None,
+        index: Annotated[Path | None, _flag("A built index to search, such as Wikipedia.")] = None,
+        setting: Annotated[
+            Setting, _flag("Search the whole file's paragraphs (default), or each question's own.")
+        ] = Setting.POOLED,
+        question: Annotated[str | None, _flag("Answer this one, and show its hops.")] = None,
+        lm: LMFlag = None,
+        hops: Annotated[int, _flag("Rounds of search (2).", min=1, max=16)] = 2,
+        k: Annotated[int, _flag("Passages to read (4).", min=1, max=100)] = 4,
+        shots: Annotated[int | None, _flag("Demonstrations to show.", min=0, max=32)] = None,
+        votes: Annotated[int | None, _flag("Answers to vote among.", min=1, max=1024)] = None,
+        queries: Annotated[int | None, _flag("Model-written queries a hop.", min=0)] = None,
+        seed: Annotated[int, _flag("For sampling and for drawing demonstrations (0).")] = 0,
+        save: Annotated[Path | None, _flag("Save the program's demonstrations here.")] = None,
+        load: Annotated[Path | None, _flag("Use saved demonstrations.")] = None,
+        limit: Annotated[int | None, _flag("Only the first N questions.", min=1)] = None,
+        concurrency: Annotated[int | None, _flag("Questions at once.", min=1)] = None,
+        folder: Annotated[Path | None, _flag("Write records here, or resume.", "--out")] = None,
+        as_json: JsonFlag = False,
+    ) -> None:
+        names = list(dict.fromkeys(n.strip() for given in method or [] for n in given.split(",")))
+        distractor, asking = setting is Setting.DISTRACTOR, question is not None
+        for mistake, message in (
+            ({*names} - {*methods}, f"--method takes {', '.join(methods)}; not {','.join(names)}."),
+            (
+                names[1:] and (save or load or asking),
+                "--save, --load and --question take one method.",
+            ),
+            (corpus and index, "Give --corpus or --index, not both."),
+            (
+                distractor and (index or asking),
+                "--setting distractor takes no --index or --question.",
+            ),
+            (asking and not str(question).strip(), "--question is empty."),
+            (asking and (folder or limit), "--question takes no --out or --limit."),
+        ):
+            if mistake:
+                raise DefinitionError(message)
+        sources = Sources(data, train, corpus, index, distractor)
+        questions = [] if asking else sources.questions[:limit]
+        flags = {
+            "hops": hops,
+            "k": k,
+            "seed": seed,
+            "shots": shots,
+            "votes": votes,
+            "queries": queries,
+        }
+        settings = {
+            **flags,
+            **({} if asking else sources.settings()),
+            "load": load and digest(read_text(load)),
+        }
+        model, embedded = open_lm(lm, default_lm)
+        setup = Setup(sources, model.info, hops, k, seed, shots, votes, queries)
+        concurrency = concurrency or (_EMBEDDED_CONCURRENCY if embedded else DEFAULT_CONCURRENCY)
+        results: dict[str, Evaluation] = {}
+        with using(model, seed=seed):
+            for name in names or [best(setup)]:
+                place = folder / name if folder and names[1:] else folder
+                own = {**settings, "method": name, "model": model.info.name}
+                program = _build(methods[name], setup, load, place, own)
+                if save:
+                    program.save(save)
+                if question is not None:
+                    _answer_one(program, question, as_json)
+                    return
+                results[name] = score_program(
+                    program, questions, title=name, out=place, settings=own, concurrency=concurrency
+                )
+        _report(results, sources, as_json)
+
+    run_app(app)
+
+
+def _build(
+    method: Method, setup: Setup, load: Path | None, folder: Path | None, settings: dict[str, Any]
+) -> QA:
+    """A resumed run goes on with the demonstrations that it began with."""
+    kept = folder and folder / ".program.json"
+    if folder and resumes(folder, settings) and kept and kept.exists():
+        load = kept
+    program = method(replace(setup, loading=True)).load(load) if load else method(setup)
+    if kept and load != kept:
+        program.save(kept)
+    return program
+
+
+def _answer_one(program: QA, question: str, as_json: bool) -> None:
+    run = program.run(question)
+    if as_json:
+        print_json({"answer": run.value, "trace": run.trace.to_json()})
+    else:
+        out.print(run)
+        out.print(f"Answer: {run.value}", style="bold")
+
+
+def _figures(result: Evaluation) -> dict[str, Any]:
+    demos = [record["demos"] for record in result.iter_records() if "demos" in record]
+    return {
+        "n": result.n,
+        "failed": result.failed,
+        **{name: round(score.mean, 2) for name, score in result.scores.items()},
+        "tokens_per_question": round(result.usage.total_tokens / result.n, 1),
+        "seconds_per_question": round(result.seconds / result.n, 3),
+        "demos_per_question": round(statistics.fmean(demos or [0]), 1),
+        "intervals": {n: [round(s.low, 2), round(s.high, 2)] for n, s in result.scores.items()},
+    }
+
+
+def _report(results: Mapping[str, Evaluation], sources: Sources, as_json: bool) -> None:
+    figures = {name: _figures(result) for name, result in results.items()}
+    if as_json:
+        print_json(figures if len(figures) > 1 else next(iter(figures.values())))
+    else:
+        table = Table("", *results, caption="Means, with 95% intervals")
+        for heading, metric in zip(_HEADINGS, METRICS, strict=True):
+            table.add_row(heading, *(str(result.scores[metric]) for result in results.values()))
+        table.add_section()
+        for heading, key, form in (
+            ("Questions", "n", ","),
+            ("Failed", "failed", ","),
+            ("Demonstrations", "demos_per_question", "g"),
+            ("Tokens a question", "tokens_per_question", ",.0f"),
+            ("Seconds a question", "seconds_per_question", ".2f"),
+        ):
+            table.add_row(heading, *(format(own[key], form) for own in figures.values()))
+        out.print(table)
+    if sources.data is None:
+        err.print(
+            "These are model-written sample questions, and the scores say little. "
+            "For the real set, add: --data dev --limit 200"
+        )
+    elif not (sources.index or sources.distractor):
+        err.print("Scores over pooled paragraphs are not comparable with full-Wikipedia ones.")
+    for name, result in results.items():
+        if result.failed:
+            err.print(
+                f"{name}: {result.failed} of {result.n} questions failed and score 0; a rerun with "
+                f"--out tries just those. The first: {result.first_error}",
+                style="yellow",
+            )
+    if any(result.failed == result.n for result in results.values()):
+        sys.exit(1)

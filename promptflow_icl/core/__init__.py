@@ -1,0 +1,1 @@
+"""Steps, and how a call to one runs."""

@@ -1,0 +1,77 @@
+"""Fits a prompt to the model's context."""
+
+import bisect
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from promptflow_icl.errors import ContextOverflow
+from promptflow_icl.template.render import show
+from promptflow_icl.types import LM, Example, Prompt
+
+# Upper bounds on what a chat template adds: for each turn, and for its own system text.
+_TURN_TOKENS, _TEMPLATE_TOKENS = 16, 128
+_LEAST_ROOM = 16
+
+
+@dataclass(frozen=True)
+class Fitted:
+    prompt: Prompt
+    max_tokens: int
+    demos: int
+    dropped: tuple[str, ...] = ()
+
+
+def fit(
+    write: Callable[[Mapping[str, Any], Sequence[Example]], Prompt],
+    inputs: Mapping[str, Any],
+    demos: Sequence[Example],
+    *,
+    passage_inputs: Sequence[str],
+    lm: LM,
+    max_tokens: int,
+    reserve: int,
+    step: str,
+) -> Fitted:
+    """Drop the farthest demonstrations, then the lowest passages, until `reserve` tokens remain."""
+    prompt, context = write(inputs, demos), lm.info.context
+    shares_context = lm.info.mode != "seq2seq"
+    if context is None or _most_tokens(prompt) + max_tokens * shares_context <= context:
+        return Fitted(prompt, max_tokens, len(demos))
+
+    ranked = ((rank, name) for name in passage_inputs for rank in range(len(inputs[name] or ())))
+    passages = sorted(ranked, reverse=True)
+
+    @functools.cache
+    def without(count: int) -> tuple[Prompt, int]:
+        """The prompt less the first `count` things that may go, and the room that it leaves."""
+        lost = passages[: max(0, count - len(demos))]
+        kept = {name: inputs[name][:rank] for rank, name in lost}
+        shorter = write({**inputs, **kept}, demos[count:])
+        return shorter, context - lm.count_tokens(shorter)
+
+    needed, everything = reserve * shares_context, len(demos) + len(passages)
+    count = 0
+    if without(0)[1] < needed:
+        count = bisect.bisect_left(range(everything), True, key=lambda n: without(n)[1] >= needed)
+    prompt, room = without(count)
+    if room < min(needed, _LEAST_ROOM):
+        others = [name for name in inputs if name not in passage_inputs]
+        longest = max(others, key=lambda name: len(show(inputs[name])), default="instructions")
+        raise ContextOverflow(
+            f"Step '{step}' needs {context - room + min(needed, _LEAST_ROOM):,} tokens with no "
+            f"demonstrations and no passages, and the model takes {context:,}. "
+            f"Shorten '{longest}', or use a model with a longer context (vLLM: --max-model-len)."
+        )
+    dropped = [f"demonstration {number + 1}" for number in range(min(count, len(demos)))]
+    for rank, name in passages[: max(0, count - len(demos))]:
+        dropped.append(f"passage {rank + 1} ({show(inputs[name][rank])[:40]})")
+    max_tokens = min(max_tokens, room) if shares_context else max_tokens
+    return Fitted(prompt, max_tokens, len(demos[count:]), tuple(dropped))
+
+
+def _most_tokens(prompt: Prompt) -> int:
+    """A token is at least a byte, so a short prompt needs no trip to the tokenizer."""
+    framing = _TEMPLATE_TOKENS + _TURN_TOKENS * len(prompt.messages) if prompt.messages else 2
+    return len(str(prompt).encode(errors="replace")) + framing

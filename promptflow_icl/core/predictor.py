@@ -1,0 +1,90 @@
+"""A step that a model implements: its form, its options and its request edits."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from promptflow_icl.core.draft import Draft, Edit, same_case
+from promptflow_icl.core.lesson import Lesson
+from promptflow_icl.errors import DataError, DefinitionError
+from promptflow_icl.template.form import Form
+from promptflow_icl.types import LM, Example
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    form: Form
+    lm: LM | str | None = None
+    max_tokens: int | None = None
+    temperature: float = 0.0
+    stop: tuple[str, ...] = ()
+    edits: tuple[Edit, ...] = ()
+    traced: tuple[Example, ...] = ()
+
+    def with_edit(self, edit: Edit) -> Predictor:
+        if twins := sum(other.name.partition("#")[0] == edit.name for other in self.edits):
+            edit = replace(edit, name=f"{edit.name}#{twins + 1}")
+        if edit.examples is not None:
+            edit = replace(edit, examples=tuple(map(self.form.conform, edit.examples)))
+        # Applied by name, so that the order of the decorators does not matter.
+        return replace(self, edits=tuple(sorted([*self.edits, edit], key=lambda e: e.name)))
+
+    def lesson(self) -> Lesson:
+        pools = {edit.name: edit.examples for edit in self.edits if edit.examples is not None}
+        return Lesson(str(self.form.signature), self.form.template, pools, self.traced)
+
+    def knows_same(self, other: Predictor) -> bool:
+        own, others = self.lesson(), other.lesson()
+        parts = ("signature", "template", "pools", "traced")
+        return all(getattr(own, part) == getattr(others, part) for part in parts)
+
+    def taught(self, lesson: Lesson | None, path: str) -> Predictor:
+        """This step with the lesson's wording and examples in place of its own."""
+        if lesson is None:
+            return self
+        if (taught := lesson.applied.get(self)) is None:
+            try:
+                taught = self._apply(lesson)
+            except DefinitionError as error:
+                raise DataError(f"The saved step '{path}' does not fit: {error}") from error
+            # A step defined inside a program is a new object at every call.
+            lesson.applied.clear()
+            lesson.applied[self] = taught
+        assert isinstance(taught, Predictor)
+        return taught
+
+    def _apply(self, lesson: Lesson) -> Predictor:
+        signature = self.form.signature
+        if lesson.signature != str(signature):
+            raise DefinitionError(f"its signature was {lesson.signature}, and is {signature}.")
+        if missing := lesson.pools.keys() - {edit.name for edit in self.edits}:
+            raise DefinitionError(f"it had examples for {min(missing)}, which this step lacks.")
+        form = Form(signature, lesson.template)
+        pools = {name: tuple(map(form.conform, pool)) for name, pool in lesson.pools.items()}
+        edits = tuple(replace(e, examples=pools.get(e.name, e.examples)) for e in self.edits)
+        return replace(self, form=form, edits=edits, traced=tuple(map(form.conform, lesson.traced)))
+
+    def draft(self, inputs: Mapping[str, Any], held_out: Example | None) -> Draft:
+        draft = Draft(inputs, self.form.instructions, self.form.demos, held_out=held_out)
+        for edit in self.edits:
+            draft = edit.change(replace(draft, examples=edit.examples or ()))
+        return draft
+
+    def demonstrations(self, draft: Draft) -> list[Example]:
+        """In prompt order. Fixed ones go before neighbours, so that a prefix cache covers them."""
+        given = [
+            demo
+            for demo in (*draft.demos, *draft.neighbours)
+            if not any(same_case(demo, traced.inputs) for traced in self.traced)
+        ]
+        inputs = self.form.signature.types.keys() - self.form.signature.defaults.keys()
+
+        def is_whole(demo: Example) -> bool:
+            return inputs <= demo.inputs.keys() and bool(demo.rationale or not draft.reason)
+
+        fixed = sum(any(demo is own for own in draft.demos) for demo in given)
+        # Whole examples go last: they show the model exactly what it is about to write.
+        ordered = sorted([*given[:fixed], *self.traced, *given[fixed:]], key=is_whole)
+        return list(filter(draft.allows, ordered))

@@ -1,0 +1,71 @@
+"""The file of a saved program: readable JSON, with a version."""
+
+import json
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from promptflow_icl.core.lesson import Lesson
+from promptflow_icl.core.trace import plain
+from promptflow_icl.errors import DataError, DefinitionError
+from promptflow_icl.files import PathLike, read_versioned, write_text
+from promptflow_icl.template.structures import explain
+from promptflow_icl.template.wording import Template
+from promptflow_icl.types import Example
+
+FORMAT, VERSION = "promptflow_icl program", 1
+
+
+@dataclass
+class _SavedStep:
+    signature: str
+    template: dict[str, Any] = field(default_factory=dict)
+    pools: dict[str, tuple[Example, ...]] = field(default_factory=dict)
+    traced: tuple[Example, ...] = ()
+    # The program's code does not name this step, so it is checked when it is first called.
+    traced_only: bool = False
+
+
+@dataclass
+class _SavedProgram:
+    program: str
+    steps: dict[str, _SavedStep]
+
+
+def write(path: PathLike, name: str, lessons: Mapping[str, Lesson], traced_only: Set[str]) -> None:
+    steps = {name + below: as_json(lesson) for below, lesson in sorted(lessons.items())}
+    for below in traced_only:
+        steps[name + below]["traced_only"] = True
+    document = {"format": FORMAT, "version": VERSION, "program": name, "steps": steps}
+    write_text(path, json.dumps(document, ensure_ascii=False, indent=1) + "\n")
+
+
+def as_json(lesson: Lesson) -> dict[str, Any]:
+    return {
+        "signature": lesson.signature,
+        "template": plain(lesson.template.to_table()),
+        "pools": {name: [_example(e) for e in pool] for name, pool in lesson.pools.items()},
+        "traced": [_example(example) for example in lesson.traced],
+    }
+
+
+def _example(example: Example) -> dict[str, Any]:
+    required = ("inputs", "output")
+    return {key: value for key, value in plain(example).items() if value or key in required}
+
+
+def read(path: PathLike) -> tuple[str, dict[str, Lesson], set[str]]:
+    """The program's name, its lessons by path below it, and the paths known only by tracing."""
+    try:
+        saved = TypeAdapter(_SavedProgram).validate_python(read_versioned(path, FORMAT, VERSION))
+        steps = {name.removeprefix(saved.program): step for name, step in saved.steps.items()}
+        lessons = {
+            below: Lesson(s.signature, Template.from_table(s.template), s.pools, s.traced)
+            for below, s in steps.items()
+        }
+    except (ValidationError, DefinitionError) as error:
+        cause = explain(error) if isinstance(error, ValidationError) else error
+        raise DataError(f"{path} is not a valid saved program: {cause}") from error
+    return saved.program, lessons, {below for below, step in steps.items() if step.traced_only}

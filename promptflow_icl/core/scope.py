@@ -1,0 +1,110 @@
+"""What a call inherits from its caller: the model, its place in the trace, and how to sample."""
+
+import functools
+import hashlib
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from promptflow_icl.core.cancel import Canceller
+from promptflow_icl.core.lesson import Lesson
+from promptflow_icl.core.trace import Trace
+from promptflow_icl.errors import DefinitionError, LMUnavailable
+from promptflow_icl.lm.connect import SPEC_HELP, connect
+from promptflow_icl.types import LM, Example
+
+
+@dataclass(frozen=True)
+class Scope:
+    lm: LM | None = None
+    seed: int | None = None
+    # Set by a vote over whole runs, for every call inside.
+    temperature: float | None = None
+    path: str = ""
+    trace: Trace | None = None
+    lessons: Mapping[str, Lesson] = field(default_factory=dict)
+    # The example being evaluated or bootstrapped, which must not be its own demonstration.
+    held_out: Example | None = None
+    previewing: bool = False
+    canceller: Canceller = field(default_factory=Canceller)
+
+
+_scope: ContextVar[Scope] = ContextVar("promptflow_icl", default=Scope())  # noqa: B039 (frozen)
+_configured: LM | None = None
+
+current = _scope.get
+
+
+@contextmanager
+def within(**changes: Any) -> Iterator[None]:
+    token = _scope.set(replace(current(), **changes))
+    try:
+        yield
+    finally:
+        _scope.reset(token)
+
+
+@contextmanager
+def tracing(trace: Trace, **changes: Any) -> Iterator[Trace]:
+    """Record the block as `trace`, under the caller's."""
+    scope = current()
+    scope.canceller.check()
+    if scope.trace is not None:
+        scope.trace.children.append(trace)
+    started = time.perf_counter()
+    try:
+        with within(trace=trace, path=trace.name, **changes):
+            yield trace
+    except Exception as error:
+        trace.error = f"{type(error).__name__}: {error}"
+        raise
+    finally:
+        trace.seconds = time.perf_counter() - started
+
+
+@contextmanager
+def using(lm: LM | str | None = None, *, seed: int | None = None) -> Iterator[None]:
+    """Set the model, the sampling seed or both, for this thread or task, inside the block."""
+    scope = current()
+    with within(
+        lm=scope.lm if lm is None else as_lm(lm), seed=scope.seed if seed is None else seed
+    ):
+        yield
+
+
+def configure(lm: LM | str | None) -> None:
+    """Set the model for the whole process. None clears it."""
+    global _configured
+    _configured = None if lm is None else as_lm(lm)
+
+
+def as_lm(lm: LM | str) -> LM:
+    if isinstance(lm, str):
+        return _connect_once(lm)
+    if not hasattr(lm, "submit"):
+        raise DefinitionError(f"lm= takes a spec or what icl.connect() gives, not {type(lm)}.")
+    return lm
+
+
+@functools.cache
+def _connect_once(spec: str) -> LM:
+    return connect(spec)
+
+
+def current_lm() -> LM:
+    for lm in (current().lm, _configured, os.environ.get("ICL_LM") or None):
+        if lm is not None:
+            return as_lm(lm)
+    raise LMUnavailable(
+        "No model is set. Use icl.using(lm=SPEC), icl.configure(lm=SPEC) or the ICL_LM variable; "
+        f"a thread that you start yourself does not inherit icl.using.\n{SPEC_HELP}"
+    )
+
+
+def spread(*numbers: int) -> int:
+    """A seed far from those of other numbers: servers give sample i the seed plus i."""
+    return int.from_bytes(hashlib.sha256(repr(numbers).encode()).digest()[:4]) >> 2

@@ -1,0 +1,37 @@
+"""Turns a call that reports its answer so far into an iterator of new text."""
+
+import contextvars
+import queue
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from promptflow_icl.core.cancel import Canceller
+from promptflow_icl.core.scope import current
+from promptflow_icl.core.threads import spawn
+from promptflow_icl.core.trace import Run
+from promptflow_icl.errors import ParseError
+from promptflow_icl.template.render import show
+
+
+def stream(call: Callable[[Callable[[str], None]], Run[Any]]) -> Iterator[str]:
+    """The call starts at the first `next`, in the scope of today. Closing the stream ends it."""
+    context, parent = contextvars.copy_context(), current().canceller
+
+    def pieces() -> Iterator[str]:
+        so_far: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        canceller, sent = Canceller(), ""
+        with parent.watching(canceller):
+            outcome = context.run(spawn, lambda: call(so_far.put), canceller)
+            outcome.add_done_callback(lambda _: so_far.put(None))
+            for text in iter(so_far.get, None):
+                # A retry with more room writes the same start again.
+                if len(text) > len(sent) and text.startswith(sent):
+                    yield text[len(sent) :]
+                    sent = text
+            answer = show(outcome.result().value)
+        if not answer.startswith(sent):
+            raise ParseError(f"The streamed text was not the answer, which is {answer[:200]!r}.")
+        if answer != sent:
+            yield answer[len(sent) :]
+
+    return pieces()

@@ -1,0 +1,1 @@
+"""Scoring programs on labelled examples."""

@@ -1,0 +1,1 @@
+"""HotpotQA and its kin: their files, their supporting facts and their official scores."""

@@ -1,0 +1,57 @@
+"""What makes two runs of a program the same run."""
+
+import types
+from collections.abc import Callable
+from typing import Any
+
+from promptflow_icl.core.draft import digest
+from promptflow_icl.core.predictor import Predictor
+from promptflow_icl.core.saved import as_json
+from promptflow_icl.core.scope import as_lm, current_lm
+from promptflow_icl.core.step import Step
+from promptflow_icl.types import LM
+
+
+def describe(program: Step[..., Any]) -> dict[str, Any]:
+    """The model, options, strategies, wording and code of each step. Fails if a model is down."""
+    lessons, steps = program.learned(), {}
+    for path, step, _ in program.walk():
+        own: dict[str, Any] = {"strategies": [wrapper.name for wrapper in step.wrappers]}
+        for wrapper in step.wrappers:
+            own[wrapper.name] = dict(wrapper.settings)
+        if isinstance(body := step.body, Predictor):
+            own |= {edit.name: dict(edit.settings) for edit in body.edits}
+            own |= {
+                "model": describe_lm(current_lm() if body.lm is None else as_lm(body.lm)),
+                "options": [body.max_tokens, body.temperature, body.stop],
+                "wording": digest(body.form.instructions),
+            }
+        else:
+            own["code"] = describe_function(body)
+        steps[program.name + path] = own
+    for path, lesson in lessons.items():
+        steps.setdefault(program.name + path, {})["demonstrations"] = digest(as_json(lesson))
+    return steps
+
+
+def describe_lm(lm: LM) -> str:
+    return f"{lm.info.name} ({lm.info.mode})"
+
+
+def describe_function(function: Callable[..., Any]) -> str:
+    """Its name, and a digest of its own code."""
+    function = getattr(function, "__func__", function)
+    if not isinstance(function, types.FunctionType):
+        return type(function).__name__
+    if function.__module__.startswith("promptflow_icl."):
+        return function.__name__
+    return f"{function.__name__} {digest(_code(function.__code__))}"
+
+
+def _code(code: types.CodeType) -> list[Any]:
+    constants = [_code(c) if isinstance(c, types.CodeType) else _fixed(c) for c in code.co_consts]
+    return [code.co_code.hex(), code.co_names, constants]
+
+
+def _fixed(constant: Any) -> Any:
+    return sorted(map(repr, constant)) if isinstance(constant, frozenset) else repr(constant)

@@ -1,0 +1,77 @@
+"""What the searches for one question have found, fused into one ranking."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from promptflow_icl.core.trace import Trace
+from promptflow_icl.errors import DefinitionError
+from promptflow_icl.types import ChainRetriever, Passage, Retriever
+
+# The trace keeps runners-up too, which shows whether a missed passage was close.
+_TRACED = 10
+# The question's best passages keep their places, whatever a model asks for.
+_PROTECTED = 2
+_ENOUGH = {"", "none", "null", "n/a", "no", "done", "enough", "nothing", "stop"}
+
+
+class Findings:
+    """Starts from a search for the question itself. Follow-up queries only add to that."""
+
+    def __init__(
+        self, index: Retriever, trace: Trace, question: str, k: int, *, chains: bool = False
+    ) -> None:
+        self._index, self._trace, self._depth = index, trace, max(k, _TRACED)
+        search = (
+            index.search_chains if chains and isinstance(index, ChainRetriever) else index.search
+        )
+        trace.queries.append(question)
+        self._first = list(search(question, self._depth))
+        self._hops: list[list[Passage]] = []
+
+    def follow(self, queries: Sequence[str | None]) -> list[Passage] | None:
+        """Search for one hop's queries, and give their passages. None if none asks anything new."""
+        asked = _ENOUGH | set(map(_gist, self._trace.queries))
+        fresh = [query.strip() for query in queries if query and _gist(query) not in asked]
+        # A hop ends the search when most of its samples say so.
+        if 2 * len(fresh) < len(queries) or not fresh:
+            return None
+        scores: dict[Any, float] = {}
+        found: dict[Any, Passage] = {}
+        for query in dict.fromkeys(fresh):
+            self._trace.queries.append(query)
+            # By rank, as every retriever has a scale of its own.
+            for rank, passage in enumerate(self._index.search(query, self._depth), 1):
+                found.setdefault(_key(passage), passage)
+                scores[_key(passage)] = scores.get(_key(passage), 0) + fresh.count(query) / rank
+        self._hops.append([found[key] for key in sorted(found, key=lambda key: -scores[key])])
+        return self._hops[-1]
+
+    def ranked(self) -> list[Passage]:
+        """After the protected places, each hop and then the question take turns."""
+        chosen = {_key(passage): passage for passage in self._first[:_PROTECTED]}
+        turns = [*self._hops, self._first]
+        for rank, results in itertools.product(range(self._depth), turns):
+            # A hop that found its passage among those already chosen has had its turn.
+            offered = results if results is self._first else results[: rank + 1]
+            if new := next((p for p in offered if _key(p) not in chosen), None):
+                chosen[_key(new)] = new
+        return list(chosen.values())[: self._depth]
+
+
+def identity(index: Retriever) -> str:
+    """What an evaluation records of a retriever, to notice that it has changed."""
+    if not callable(getattr(index, "search", None)):
+        raise DefinitionError(
+            f"Expected an index, or any object with search(query, k), and got {index!r:.80}. "
+            "Open a saved one with icl.Index.open(path)."
+        )
+    return str(getattr(index, "fingerprint", type(index).__name__))
+
+
+def _gist(query: str) -> str:
+    return " ".join(query.casefold().strip(" .?!\"'`*").split())
+
+
+def _key(passage: Passage) -> tuple[str, str]:
+    return passage.title, passage.text

@@ -1,0 +1,1 @@
+"""From a typed function to prompt text, and from a reply back to a typed value."""

@@ -1,0 +1,133 @@
+"""A signature with its wording: the labelled fields that prompts and replies are made of."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, get_origin
+
+from pydantic import RootModel
+
+from promptflow_icl.errors import DefinitionError
+from promptflow_icl.template.scalars import Codec, options_of
+from promptflow_icl.template.signature import Signature
+from promptflow_icl.template.structures import codec_for, explain, is_model, unwrap
+from promptflow_icl.template.wording import Template, refuse_unknown
+from promptflow_icl.types import Example
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    label: str
+    description: str = ""
+    codec: Codec = Codec(str.strip)  # noqa: RUF009 (frozen)
+
+
+class Form:
+    """Checks a template against a signature, and holds what rendering and parsing need."""
+
+    def __init__(self, signature: Signature, template: Template) -> None:
+        self.signature = signature
+        self.template = template
+        given = template.instructions
+        self.instructions = (signature.doc if given is None else given).strip()
+        self._taken: set[str] = set()
+        flat = _flat_fields(signature.output)
+        self.is_flat = bool(flat)
+        kinds = {name: info.annotation for name, info in flat.items()} or {
+            "output": signature.output
+        }
+        names = [*signature.types, "rationale", *kinds]
+        refuse_unknown([*template.labels, *template.descriptions], names, "field")
+        choices = [option for kind in kinds.values() for option in options_of(unwrap(kind)[0])]
+        refuse_unknown(template.words, [name for _, own in choices for name in own], "choice")
+
+        self.inputs = tuple(self._field(name, _label(name)) for name in signature.types)
+        self.rationale = self._field("rationale", "Reasoning", spare="Step by step")
+        self.outputs = tuple(
+            self._output(name, kind, flat[name].description if flat else None)
+            for name, kind in kinds.items()
+        )
+        self.demos = tuple(self.conform(_example(table, signature)) for table in template.demos)
+
+    def _output(self, name: str, kind: Any, description: str | None) -> Field:
+        label = _label(name) if self.is_flat else "Answer"
+        field = self._field(name, label, spare=f"Final {label.lower()}")
+        try:
+            codec = codec_for(kind, self.template.words)
+        except TypeError as error:
+            raise DefinitionError(str(error)) from error
+        return replace(field, codec=codec, description=field.description or description or "")
+
+    def _field(self, name: str, label: str, spare: str | None = None) -> Field:
+        """`spare` serves where an input has taken the usual label."""
+        label = spare if spare and label.casefold() in self._taken else label
+        if not (spare and name in self.signature.types):
+            label = self.template.labels.get(name, label).strip().removesuffix(":")
+        if not label or "\n" in label or label.casefold() in self._taken:
+            raise DefinitionError(
+                f"the label of '{name}' must be one line that no other field has."
+            )
+        self._taken.add(label.casefold())
+        return Field(name, label, self.template.descriptions.get(name, ""))
+
+    def conform(self, example: Example) -> Example:
+        """The example with values of the step's own types. Of several right answers, the first."""
+        if not isinstance(example, Example):
+            raise DefinitionError(f"expected an icl.Example, and got {example!r:.80}.")
+        signature = self.signature
+        refuse_unknown(example.inputs, list(signature.types), "input in an example:")
+        output, kind = example.output, unwrap(signature.output)[0]
+        if isinstance(output, list | tuple) and output and get_origin(kind) is not list:
+            output = output[0]
+        try:
+            inputs = {
+                name: signature.adapters[name].validate_python(
+                    _number_as_text(value, signature.types[name])
+                )
+                for name, value in example.inputs.items()
+            }
+            return replace(example, inputs=inputs, output=self._typed(output, kind))
+        except ValueError as error:
+            raise DefinitionError(
+                f"the example {dict(example.inputs)!r:.100} -> {example.output!r:.60} "
+                f"does not fit {signature}: {explain(error)}."
+            ) from error
+
+    def _typed(self, output: Any, kind: Any) -> Any:
+        adapter = self.signature.output_adapter
+        try:
+            return adapter.validate_python(_number_as_text(output, kind), by_name=True)
+        except ValueError:
+            if self.is_flat or not isinstance(output, str | int):
+                raise
+            # Files hold labels and numbers as text: "Positive", "1,234".
+            return adapter.validate_python(codec_for(self.signature.output, {}).read(str(output)))
+
+
+def _number_as_text(value: Any, kind: Any) -> Any:
+    return str(value) if kind is str and type(value) in (int, float) else value
+
+
+def _label(name: str) -> str:
+    words = name.strip("_").replace("_", " ") or "Input"
+    return words[0].upper() + words[1:]
+
+
+def _flat_fields(output: Any) -> Mapping[str, Any]:
+    """The fields of a model whose every field fits on a line; none for any other type."""
+    kind, nullable = unwrap(output)
+    if nullable or not is_model(kind) or issubclass(kind, RootModel):
+        return {}
+    try:
+        nested = any(codec_for(f.annotation, {}).schema for f in kind.model_fields.values())
+    except TypeError:
+        return {}
+    return {} if nested else dict(kind.model_fields)
+
+
+def _example(table: Mapping[str, Any], signature: Signature) -> Example:
+    if "output" not in table and not unwrap(signature.output)[1]:
+        raise DefinitionError(f"the demonstration {dict(table)!r:.100} has no 'output'.")
+    inputs = {key: value for key, value in table.items() if key not in ("output", "rationale")}
+    rationale = table.get("rationale")
+    return Example(inputs, table.get("output"), rationale and str(rationale))

@@ -1,0 +1,163 @@
+"""How one value is written in a prompt, constrained at decoding, and read from a reply."""
+
+import contextlib
+import enum
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from datetime import date, datetime
+from fractions import Fraction
+from typing import Any, Literal, get_args, get_origin
+
+
+@dataclass(frozen=True)
+class Codec:
+    """The text form of a type. `read` raises a ValueError whose message is shown to the model."""
+
+    read: Callable[[str], Any]
+    write: Callable[[Any], str] = str
+    hint: str = ""
+    pattern: str | None = None
+    choices: tuple[str, ...] | None = None
+    schema: Mapping[str, Any] | None = None
+
+
+_LEAD_IN = re.compile(r"(?:so,? )?(?:the )?(?:final )?answer is:? ", re.IGNORECASE)
+_NUMBER = re.compile(
+    r"(?P<sign>[-+]?)[$€£¥]?(?P<number>[-+]?(?:\d{1,3}(?:,\d{3})+|\d*)(?:\.\d+)?"
+    r"(?:e[-+]?\d{1,3}|/\d+)?)(?: (?P<unit>[^\W\d]{3,}))?"
+)
+# A unit may follow a number, but not a word that changes its value.
+_NOT_A_UNIT = re.compile(
+    r"(?:hundred|thousand|\w+illion|dozen|lakh|crore|percent|half|halve|third|quarter|\w+th)s?"
+    r"|squared|cubed|point|plus|minus"
+)
+_MAX_NUMBER_LENGTH = 400
+# Wider than the type, so that "18.5" is refused and not clipped to "18".
+_NUMBER_PATTERN = r"-?[0-9]{1,20}(,[0-9]{3}){0,6}(\.[0-9]{1,20})?"
+_DATE_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%B %d %Y", "%d %B %Y", "%b %d %Y", "%d %b %Y")
+
+
+def escape(text: str) -> str:
+    """Like re.escape, but in the syntax that every grammar engine shares."""
+    return re.sub(r"[\\.^$*+?()\[\]{}|]", r"\\\g<0>", text).replace("\n", r"\n")
+
+
+def _bare(text: str) -> str:
+    """A short value without the dressing that models put around it."""
+    text = text.strip()
+    if lead_in := _LEAD_IN.match(text):
+        text = text[lead_in.end() :]
+    return text.lstrip("*`\"'“‘ ").rstrip("*`\"'”’.! ")
+
+
+def _number(text: str) -> Fraction:
+    bare = _bare(text).replace("−", "-").lower()
+    match = _NUMBER.fullmatch(bare) if len(bare) <= _MAX_NUMBER_LENGTH else None
+    if match and not _NOT_A_UNIT.fullmatch(match["unit"] or ""):
+        with contextlib.suppress(ValueError, ZeroDivisionError):
+            return Fraction(match["sign"] + match["number"].replace(",", ""))
+    raise ValueError("it must be a single number, in digits")
+
+
+def _read_int(text: str) -> int:
+    if (number := _number(text)).denominator != 1:
+        raise ValueError("it must be a whole number")
+    return int(number)
+
+
+def _read_float(text: str) -> float:
+    with contextlib.suppress(OverflowError):
+        if math.isfinite(number := float(_number(text))):
+            return number
+    raise ValueError("the number is too large")
+
+
+def _read_date(text: str) -> date:
+    plain = re.sub(r"(?<=\d)(?:st|nd|rd|th)\b|,", "", _bare(text))
+    for layout in _DATE_FORMATS:
+        with contextlib.suppress(ValueError):
+            return datetime.strptime(plain, layout).date()
+    raise ValueError("it must be a date, as YYYY-MM-DD")
+
+
+def _loose(text: str) -> str:
+    return " ".join(_bare(text).casefold().replace("_", " ").split())
+
+
+def _choice(options: list[tuple[Any, list[str]]], words: Mapping[str, str]) -> Codec:
+    """Each option is a value with its names. A label word, or else the first name, is shown."""
+    named = [(value, [words[n] for n in names if n in words] + names) for value, names in options]
+    shown = tuple(names[0] for _, names in named)
+    if len(set(shown)) < len(shown):
+        raise TypeError(f"two choices are written the same way: {', '.join(shown)}")
+    hint = "one of: " + ", ".join(shown)
+
+    def read(text: str) -> Any:
+        # Shown words come first: they may swap the labels' own names.
+        for fold, last in ((str.strip, 1), (_loose, 1), (_loose, None)):
+            folded = fold(text)
+            found = [value for value, names in named if folded in map(fold, names[:last])]
+            if len(found) == 1:
+                return found[0]
+        raise ValueError(f"it must be {hint}")
+
+    def write(value: Any) -> str:
+        return next(names[0] for option, names in named if option == value)
+
+    return Codec(read, write, hint, "|".join(map(escape, shown)), shown)
+
+
+def _names(value: Any) -> list[str]:
+    if isinstance(value, bool):
+        return ["yes", "true"] if value else ["no", "false"]
+    if isinstance(value, enum.Enum):
+        own = str(value.value)
+        return [own, value.name] if isinstance(value.value, str) else [value.name, own]
+    return [str(value)]
+
+
+def options_of(kind: Any) -> list[tuple[Any, list[str]]]:
+    """The values of a bool, Literal or Enum type, each with its names. Other types have none."""
+    if get_origin(kind) is Literal:
+        values = list(get_args(kind))
+    elif isinstance(kind, enum.EnumMeta):
+        values = list(kind)
+    else:
+        values = [True, False] if kind is bool else []
+    return [(value, _names(value)) for value in values]
+
+
+def scalar_codec(kind: Any, words: Mapping[str, str]) -> Codec | None:
+    """The codec of a one-line type, or None for any other."""
+    if options := options_of(kind):
+        return _choice(options, words)
+    if kind is str:
+        return Codec(str.strip)
+    if kind is int:
+        return Codec(_read_int, hint="a whole number", pattern=_NUMBER_PATTERN)
+    if kind is float:
+        pattern = _NUMBER_PATTERN + "(/[0-9]{1,9}|[eE][-+]?[0-9]{1,3})?"
+        return Codec(_read_float, hint="a number", pattern=pattern)
+    if kind is date:
+        return Codec(_read_date, hint="a date, YYYY-MM-DD", pattern="[0-9]{4}-[0-9]{2}-[0-9]{2}")
+    return None
+
+
+def optional(codec: Codec) -> Codec:
+    """The codec of `T | None`. A choice that is itself called "none" keeps that name."""
+    taken = set(map(_loose, codec.choices or ()))
+    nothing = [word for word in ("None", "null") if word.lower() not in taken] or ["nothing"]
+
+    def read(text: str) -> Any:
+        return None if _loose(text) in map(str.lower, nothing) else codec.read(text)
+
+    return replace(
+        codec,
+        read=read,
+        write=lambda value: nothing[0] if value is None else codec.write(value),
+        hint=f"{codec.hint or 'text'}, or {nothing[0]}",
+        pattern=codec.pattern and f"{codec.pattern}|{nothing[0]}",
+        choices=codec.choices and (*codec.choices, nothing[0]),
+    )

@@ -1,0 +1,1 @@
+"""Making programs better from labelled examples."""

@@ -1,0 +1,111 @@
+"""Turns question-answer pairs into demonstrations for every step inside a program."""
+
+import random
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, ParamSpec, TypeVar
+
+from promptflow_icl.core.draft import digest
+from promptflow_icl.core.predictor import Predictor
+from promptflow_icl.core.scope import using, within
+from promptflow_icl.core.step import Step
+from promptflow_icl.core.threads import check_count, each
+from promptflow_icl.core.trace import Trace
+from promptflow_icl.errors import ContextOverflow, DefinitionError, ParseError
+from promptflow_icl.evaluation.evaluate import checked
+from promptflow_icl.evaluation.metrics import Metric, exact_match
+from promptflow_icl.progress import progress
+from promptflow_icl.template.render import show
+from promptflow_icl.types import LM, Example, Passage
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_PASSAGES_SHOWN = 2
+
+
+def bootstrap(
+    program: Step[P, R],
+    train: Iterable[Example],
+    metric: Metric = exact_match,
+    *,
+    k: int = 3,
+    threshold: float = 1.0,
+    teacher: LM | str | None = None,
+    seed: int = 0,
+) -> Step[P, R]:
+    """Run the program on training examples, in a seeded order, until k score `threshold`.
+
+    Every model call in those runs becomes a demonstration for its own step. `teacher` is a
+    model to make the runs with. The given program is unchanged.
+    """
+    check_count("k", k, least=0)
+    waiting = checked(program, train)
+    random.Random(seed).shuffle(waiting)
+    tried, accepted = len(waiting), list[tuple[Example, Trace]]()
+
+    def attempt(example: Example) -> Trace | None:
+        try:
+            with within(held_out=example, trace=None, path="", lessons={}):
+                run = program.run(**example.inputs)  # type: ignore[call-arg]
+        except (ParseError, ContextOverflow):
+            return None
+        return run.trace if metric(run.value, example.output) >= threshold else None
+
+    with using(teacher, seed=seed), progress(f"Bootstrapping {program.name}", k) as advance:
+        while waiting and (missing := k - len(accepted)):
+            batch, waiting = waiting[:missing], waiting[missing:]
+            for example, trace in zip(batch, each(attempt, batch), strict=True):
+                if trace is not None:
+                    accepted.append((example, trace))
+                    advance(1)
+    if k and not accepted:
+        warnings.warn(
+            f"bootstrap: '{program.name}' got none of {tried} training examples right, so it has "
+            "no new demonstrations. Try more examples, a lower threshold= or a teacher=.",
+            stacklevel=2,
+        )
+    return with_demonstrations(program, accepted)
+
+
+def with_demonstrations(program: Step[P, R], runs: Sequence[tuple[Example, Trace]]) -> Step[P, R]:
+    """The program with each model call of the runs as a demonstration of its step."""
+    steps: dict[str, Predictor] = {}
+    demos: dict[str, dict[str, Example]] = defaultdict(dict)
+    for example, root in runs:
+        for trace in root.walk(kept=True):
+            if trace.kind != "model":
+                continue
+            path = trace.name.removeprefix(root.name)
+            if not steps.setdefault(path, trace.source).knows_same(trace.source):
+                raise DefinitionError(
+                    f"Two different steps ran as '{trace.name}'. "
+                    "Tell them apart with @icl.step(name=...) or .named(...)."
+                )
+            demo = _demonstration(trace, example)
+            demos[path].setdefault(digest(demo.inputs), demo)
+    learned = {
+        path: replace(step.lesson(), traced=tuple(demos[path].values()))
+        for path, step in steps.items()
+    }
+    return replace(program, lessons={**program.lessons, **learned})
+
+
+def _demonstration(trace: Trace, origin: Example) -> Example:
+    signature = trace.source.form.signature
+    inputs: dict[str, Any] = {**signature.defaults, **trace.inputs}
+    for name in signature.passage_inputs:
+        inputs[name] = _shortlist(inputs[name] or [], show(trace.value))
+    return Example(inputs, trace.value, trace.rationale, metadata={"origin": digest(origin.inputs)})
+
+
+def _shortlist(passages: Sequence[Passage], answer: str) -> list[Passage]:
+    """The best few, with one that holds the answer: a demonstration should not teach guessing."""
+    holder = next((p for p in passages if answer.casefold() in str(p).casefold()), None)
+    chosen = list(passages[:_PASSAGES_SHOWN])
+    if holder is not None and holder not in chosen:
+        chosen[-1] = holder
+    # Only what a prompt shows. A saved program holds nothing else of the index.
+    return [Passage(title=passage.title, text=passage.text) for passage in chosen]

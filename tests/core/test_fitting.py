@@ -1,0 +1,51 @@
+import pytest
+
+import promptflow_icl as icl
+from promptflow_icl.testing import FakeLM
+from tests.helpers import pairs, run
+
+FILLER = " word" * 48
+CONTEXT = [icl.Passage(text=f"P{rank}{FILLER}") for rank in (1, 2, 3)]
+
+
+@icl.few_shot(pairs(*(f"D{number}{FILLER[:115]}" for number in (1, 2, 3))))
+@icl.step(max_tokens=20)
+def read(context: list[icl.Passage], question: str) -> str: ...
+
+
+@pytest.mark.parametrize(
+    ("context", "kept"),
+    [
+        (400, "D1 D2 D3 P1 P2 P3"),
+        (280, "D2 D3 P1 P2 P3"),
+        (180, "P1 P2 P3"),
+        (130, "P1 P2"),
+        (30, ""),
+    ],
+)
+def test_a_long_prompt_loses_far_demonstrations_and_then_low_passages(context, kept):
+    result, lm = run(read, "x", CONTEXT, "Where?", mode="completion", context=context)
+    prompt = lm.prompts[0]
+    assert [n for n in ("D1", "D2", "D3", "P1", "P2", "P3") if n in prompt] == kept.split()
+    assert "Where?" in prompt
+    assert len(prompt.split()) + lm.requests[0].max_tokens <= context
+    exchange = result.trace.exchanges[0]
+    assert (exchange.demos, len(exchange.dropped)) == (kept.count("D"), 6 - len(kept.split()))
+
+
+def test_the_question_is_never_cut():
+    with pytest.raises(
+        icl.ContextOverflow, match=r"needs 114 tokens .* takes 50. Shorten 'question'"
+    ):
+        run(read, "x", CONTEXT, FILLER * 2, context=50)
+
+
+def test_a_short_prompt_is_not_tokenized():
+    lm = FakeLM("x", context=4096)
+    counted = []
+    lm.count_tokens = lambda prompt: counted.append(prompt) or 1
+    with icl.using(lm):
+        read.prompt(CONTEXT, "Where?")
+        assert not counted
+        read.prompt(CONTEXT, "é" * 2000)
+    assert len(counted) == 1

@@ -1,0 +1,68 @@
+import itertools
+import re
+
+import pytest
+
+import promptflow_icl as icl
+from promptflow_icl.testing import FakeLM
+from tests.helpers import WordEmbedder, answer, ask, films, pairs, prompt_of, returning
+
+POOL = pairs("red apple pie", "red apple", "blue sky", "red")
+
+
+def knn(examples, k, **options):
+    return icl.knn_demos(examples, k=k, embedder=WordEmbedder(), **options)
+
+
+def shown(step, *args):
+    return re.findall(r"A-(.*)", str(prompt_of(step, *args, mode="completion")))
+
+
+@pytest.mark.parametrize("strategy", [icl.few_shot, knn])
+@pytest.mark.parametrize(("k", "count"), [(0, 0), (2, 2), (99, 4)])
+def test_k_gives_that_many_or_the_pool(strategy, k, count):
+    assert len(shown(strategy(POOL, k=k)(ask), "red")) == count
+
+
+def test_few_shot_draws_from_all_of_a_sorted_pool():
+    step = icl.few_shot(pairs(*(f"{label}{n}" for label in "ab" for n in range(100))), k=8)(ask)
+    assert {text[0] for text in shown(step, "x")} == {"a", "b"}
+    assert shown(step, "x") == shown(step, "y")
+
+
+def test_fixed_demonstrations_come_first_and_the_nearest_last():
+    edits = [knn(POOL, 3), icl.few_shot(pairs("fixed")), icl.chain_of_thought()]
+    prompts = set()
+    for order in itertools.permutations([*edits, icl.retrieve(films())]):
+        step = answer
+        for strategy in order:
+            step = strategy(step)
+        assert shown(step, "red apple pie tin") == ["fixed", "red", "red apple", "red apple pie"]
+        prompts.add(prompt_of(step, "Alien"))
+    assert len(prompts) == 1
+
+
+def test_knn_goes_by_the_callers_text_unless_told_otherwise():
+    @icl.step
+    def rate(context: str, question: str, tone: str = "blue sky") -> str: ...
+
+    assert shown(knn(POOL, 1)(rate), "blue sky blue sky", "red") == ["red"]
+    pool = [icl.Example({"context": c, "question": q}, f"A-{c}") for c, q in ["xy", "yx"]]
+    assert shown(knn(pool, 1, on="context")(rate), "x", "x") == ["x"]
+
+
+@pytest.mark.parametrize("strategy", [icl.few_shot, knn])
+def test_an_evaluated_example_is_never_its_own_demonstration(strategy):
+    inner = strategy([*POOL, *pairs("Red  apple")], k=3)(ask)
+    with icl.using(lm := FakeLM("x", mode="completion")):
+        icl.evaluate(
+            icl.program(lambda text: inner(text)), [icl.Example({"text": "red apple"}, "")]
+        )
+    demos = re.findall(r"A-(.*)", lm.prompts[0])
+    assert sorted(demos) == ["blue sky", "red", "red apple pie"]
+
+
+def test_an_examples_output_takes_the_steps_type():
+    examples = [icl.Example({"question": 1}, "1,000"), icl.Example({"question": "b"}, [2, "two"])]
+    prompt = str(prompt_of(icl.few_shot(examples)(returning(int)), "c", mode="completion"))
+    assert "Question: 1\nAnswer: 1000\n\nQuestion: b\nAnswer: 2\n" in prompt

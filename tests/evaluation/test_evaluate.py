@@ -1,0 +1,134 @@
+import enum
+import json
+import shutil
+from datetime import date
+from pathlib import Path
+
+import pytest
+
+import promptflow_icl as icl
+from promptflow_icl.evaluation.scores import summarise
+from promptflow_icl.testing import FakeLM
+from tests.helpers import answer, ask, films, pairs
+
+EXAMPLES = pairs("one", "two", "six", "ten")
+RIGHT = {name: f"A-{name}" for name in ("one", "two", "six", "ten")}
+
+
+def evaluated(replies, program=ask, examples=EXAMPLES, **options):
+    with icl.using(lm := FakeLM(replies)):
+        return icl.evaluate(program, examples, **options), lm
+
+
+def lines(folder):
+    return [json.loads(line) for line in (folder / "records.jsonl").read_text().splitlines()]
+
+
+def test_failures_count_in_the_denominator_and_a_rerun_tries_just_those(tmp_path):
+    result, _ = evaluated(RIGHT | {"two": icl.LMError("502"), "six": "wrong"}, out=tmp_path)
+    assert (result.n, result.failed, result.score) == (4, 1, 50)
+    assert [record.get("error") for record in result.records] == [None, "LMError: 502", None, None]
+    result, lm = evaluated(RIGHT, out=tmp_path)
+    assert (result.n, result.failed, result.score, len(lm.requests)) == (4, 0, 75, 1)
+    assert sorted(record["id"] for record in lines(tmp_path)) == ["1", "2", "3", "4"]
+
+
+def test_records_are_written_as_they_end_and_a_torn_one_is_run_again(tmp_path):
+    with pytest.raises(icl.LMUnavailable):
+        evaluated(RIGHT | {"six": icl.LMUnavailable("down")}, out=tmp_path, concurrency=1)
+    assert "Question: one" in lines(tmp_path)[0]["trace"]["exchanges"][0]["prompt"]
+    records = tmp_path / "records.jsonl"
+    records.write_bytes(records.read_bytes()[:-9])
+    result, lm = evaluated(RIGHT, out=tmp_path)
+    assert (result.score, len(lm.requests), len(lines(tmp_path))) == (100, 3, 4)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"program": icl.retrieve(films(), k=2)(answer)}, "k was 1, and is now 2"),
+        ({"program": icl.chain_of_thought()(icl.retrieve(films(), k=1)(answer))}, "chain_of"),
+        ({"program": icl.retrieve(films(), k=1)(icl.few_shot(EXAMPLES)(answer))}, "settings"),
+        ({"metric": icl.f1}, "metrics"),
+        ({"examples": pairs("two", "one", "six", "ten")}, "other examples"),
+    ],
+)
+def test_a_rerun_with_other_settings_says_so_and_mixes_nothing(tmp_path, change, message):
+    first = {"program": icl.retrieve(films(), k=1)(answer), "out": tmp_path}
+    evaluated(RIGHT, **first)
+    before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(icl.DataError, match=message):
+        evaluated(RIGHT, **first | change)
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_another_model_is_another_run(tmp_path):
+    evaluated(RIGHT, out=tmp_path)
+    with icl.using(FakeLM("x", mode="completion")), pytest.raises(icl.DataError, match="model was"):
+        icl.evaluate(ask, EXAMPLES, out=tmp_path)
+
+
+def test_someone_elses_records_are_left_alone(tmp_path):
+    (tmp_path / "records.jsonl").write_text("mine")
+    with pytest.raises(icl.DataError, match="Choose another folder"):
+        evaluated(RIGHT, out=tmp_path)
+    assert (tmp_path / "records.jsonl").read_text() == "mine"
+
+
+def test_the_first_format_still_resumes(tmp_path):
+    shutil.copytree(Path(__file__).with_name("run-v1"), tmp_path, dirs_exist_ok=True)
+    result, lm = evaluated(RIGHT, out=tmp_path)
+    assert (result.n, result.score, len(lm.requests)) == (4, 100, 2)
+
+
+@pytest.mark.parametrize("metric", [lambda *_: 1 / 0, lambda *_: None, lambda *_: float("nan")])
+def test_a_broken_metric_is_a_recorded_failure(metric):
+    result, _ = evaluated(RIGHT, metric=metric)
+    assert (result.failed, result.score) == (4, 0)
+
+
+@pytest.mark.parametrize(
+    ("examples", "message"),
+    [
+        ([], "no examples"),
+        ([icl.Example({"q": "x"}, "y")], "Example 1 does not fit"),
+        ([icl.Example({"question": "x"}, "y", id="a")] * 2, "the id 'a'"),
+    ],
+)
+def test_bad_examples_are_refused_before_any_call(examples, message):
+    with pytest.raises(icl.DataError, match=message):
+        evaluated([], examples=examples)
+
+
+def test_intervals_match_the_tables():
+    assert str(summarise([1] * 8 + [0] * 2)) == "80.0 (49.0–94.3)"
+    assert str(summarise([1] * 20)) == "100.0 (83.9–100.0)"
+    assert str(summarise([0.4, 0.6] * 5)) == "50.0 (42.5–57.5)"
+
+
+class Side(enum.Enum):
+    LEFT = "left"
+
+
+@pytest.mark.parametrize(
+    ("prediction", "expected", "em", "f1"),
+    [
+        ("The Eiffel Tower.", "eiffel tower", 1, 1),
+        ("Paris France", ["Lyon", "Paris"], 0, 2 / 3),
+        ("yes it is", "yes", 0, 0),
+        ("A", "the", 0, 0),
+        ("A", "a", 1, 1),
+        ("1969", 1969, 1, 1),
+        (-5, 5, 0, 0),
+        (1000, "1,000", 1, 1),
+        (False, "no", 1, 1),
+        (Side.LEFT, "Left", 1, 1),
+        (date(1972, 3, 2), "2 March 1972", 1, 1),
+        (["x", "y"], ["X", "y"], 1, 1),
+        (None, None, 1, 1),
+        (None, "None of them", 0, 0),
+    ],
+)
+def test_metrics(prediction, expected, em, f1):
+    assert icl.exact_match(prediction, expected) == em
+    assert icl.f1(prediction, expected) == pytest.approx(f1)

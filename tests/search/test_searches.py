@@ -1,0 +1,88 @@
+import pytest
+
+import promptflow_icl as icl
+from tests.helpers import Shelf, answer, films, run
+
+QUESTION = "Where did the Alien director live?"
+
+
+def titles(result):
+    return [passage.title for passage in result.passages]
+
+
+def test_retrieve_fills_the_context_from_the_question():
+    result, lm = run(icl.retrieve(shelf := films(), k=1)(answer), "x", QUESTION)
+    assert (titles(result), shelf.queries) == (["Alien"], [QUESTION])
+    assert "Alien: Alien was made by" in lm.prompts[0]
+    assert "Heat" not in lm.prompts[0]
+
+
+def test_a_search_that_finds_nothing_still_answers():
+    assert run(icl.multihop(Shelf())(answer), ["a query", "x"], QUESTION)[0].value == "x"
+
+
+def test_each_hop_reads_what_was_found_and_adds_to_it():
+    replies = ["Ridley Scott grew up", "Tyneside", "Tyneside"]
+    result, lm = run(icl.multihop(films(), hops=3, k=4)(answer), replies, QUESTION)
+    assert titles(result) == ["Alien", "Heat", "Scott", "Shields"]
+    assert "grew up in South Shields" not in lm.prompts[0]
+    assert "grew up in South Shields" in lm.prompts[1]
+
+
+@pytest.mark.parametrize("written", ["None", "none.", QUESTION.lower()])
+def test_a_search_ends_early_when_nothing_new_is_asked(written):
+    for search in (icl.multihop, icl.self_ask):
+        _, lm = run(search(shelf := films(), 4)(answer), [written, "x"], QUESTION)
+        assert (shelf.queries, len(lm.requests)) == ([QUESTION], 2)
+
+
+@pytest.mark.parametrize("written", [["Chicago"], ["", ""]])
+def test_a_bad_query_does_not_displace_the_questions_best_passages(written):
+    result, _ = run(icl.multihop(films(), k=2)(answer), [*written, "x"], QUESTION)
+    assert titles(result) == ["Alien", "Heat"]
+
+
+def test_sampled_queries_are_one_request_and_are_fused():
+    replies = ["Chicago", "Tyneside", "Tyneside", "x"]
+    result, lm = run(icl.multihop(films(), k=3, queries=3)(answer), replies, QUESTION)
+    assert [request.n for request in lm.requests] == [3, 1]
+    assert titles(result) == ["Alien", "Heat", "Shields"]
+
+
+def test_multihop_uses_chains_where_the_index_has_them():
+    class Chained(Shelf):
+        def search_chains(self, question, k):
+            return self.passages[::-1][:k]
+
+    shelf = Chained(A="alien", B="other")
+    assert titles(run(icl.multihop(shelf, queries=0)(answer), ["x"], "alien")[0]) == ["B", "A"]
+    unchained = icl.multihop(shelf, queries=0, chains=False)(answer)
+    assert titles(run(unchained, ["x"], "alien")[0]) == ["A"]
+
+
+@pytest.mark.parametrize("search", [icl.multihop, icl.self_ask])
+def test_the_query_step_can_be_replaced(search):
+    @icl.program
+    def last_words(passages: list[icl.Passage], asked: str) -> str:
+        assert asked == QUESTION
+        return " ".join(passages[0].text.split()[-2:])
+
+    assert "Scott" in titles(run(search(films(), query=last_words)(answer), "x", QUESTION)[0])
+
+
+def test_self_ask_answers_its_follow_ups_and_shows_them_to_the_step():
+    replies = [
+        "Who made Alien?",
+        "Ridley Scott",
+        "Where Ridley Scott grew up?",
+        "Shields",
+        "None",
+        "x",
+    ]
+    result, lm = run(icl.self_ask(films(), k=3)(answer), replies, QUESTION)
+    assert "Known so far: Who made Alien? Ridley Scott.\n" in lm.prompts[2]
+    assert (
+        "Follow-ups: Who made Alien? Ridley Scott. Where Ridley Scott grew up? Shields."
+        in lm.prompts[-1]
+    )
+    assert titles(result) == ["Alien", "Heat", "Scott"]

@@ -1,0 +1,205 @@
+import enum
+from datetime import date
+from typing import Annotated, Literal
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import BaseModel, Field, field_validator
+
+import promptflow_icl as icl
+from promptflow_icl.template.parse import parse
+from promptflow_icl.template.render import write_reply
+from promptflow_icl.testing import FakeLM
+from tests.helpers import ask, returning, run
+
+Sentiment = Literal["positive", "negative"]
+CODE = "Use this:\n\n```yaml\nx: 1\n\nQuestion: what\n```\n\nDone."
+
+
+class Colour(enum.Enum):
+    DARK_RED = 1
+    BLUE = 2
+
+
+class Person(BaseModel):
+    name: str
+    age: int
+    city: str | None = None
+
+    @field_validator("age")
+    @classmethod
+    def plausible(cls, age):
+        if age > 150:
+            raise ValueError("nobody is that old")
+        return age
+
+
+class Team(BaseModel):
+    members: list[Person]
+
+
+ADA = Person(name="Ada", age=36)
+
+
+@pytest.mark.parametrize("mode", ["chat", "completion", "seq2seq"])
+@pytest.mark.parametrize(
+    ("kind", "written", "value"),
+    [
+        (str, "Paris", "Paris"),
+        (str, " Answer: Paris", "Paris"),
+        (str, "Paris\n\nQuestion: And of Spain?\nAnswer: Madrid", "Paris"),
+        (str, "One.\n\nTwo.\n\nThree.", "One.\n\nTwo.\n\nThree."),
+        (str, CODE, CODE),
+        (str, "<think>Answer: Lyon? No.</think>Paris", "Paris"),
+        (str, "Answer: Lyon? No.</think>Paris", "Paris"),
+        (str, "Close <think> with </think>.", "Close <think> with </think>."),
+        (int, "1,234", 1234),
+        (int, "$18", 18),
+        (int, "18.", 18),
+        (int, "18.0", 18),
+        (int, "−2", -2),
+        (int, "-$5", -5),
+        (int, "The answer is 18 eggs.", 18),
+        (int, "12345678901234567890123", 12345678901234567890123),
+        (float, "1/36", 1 / 36),
+        (float, "-2.5e3", -2500),
+        (float, ".5", 0.5),
+        (bool, "Yes.", True),
+        (bool, "no", False),
+        (bool, "True", True),
+        (Sentiment, "Positive.", "positive"),
+        (Sentiment, "**negative**", "negative"),
+        (Literal["C", "C++"], "c++", "C++"),
+        (Literal[1, 2, 3], "2", 2),
+        (Literal["None", "Some"] | None, "None", "None"),
+        (Colour, "dark red", Colour.DARK_RED),
+        (date, "1972-03-02", date(1972, 3, 2)),
+        (date, "March 2nd, 1972.", date(1972, 3, 2)),
+        (list[str], '["a, b", "c"]', ["a, b", "c"]),
+        (list[str], "- a\n- b", ["a", "b"]),
+        (list[str], "Here they are:\n1. a [1]\n2) b", ["a [1]", "b"]),
+        (list[str], '```json\n["a"]\n```', ["a"]),
+        (list[str], "[]", []),
+        (list[int], "* 1,000\n* -2", [1000, -2]),
+        (list[Person], '[{"name": "Ada", "age": 36}]', [ADA]),
+        (Person, "Ada\nAge: 36", ADA),
+        (Person, "Sure!\n**Name:** Ada\n**Age:** 36\nCity: None", ADA),
+        (Person, "Name: Ada Age: 36", ADA),
+        (Person, '```json\n{"name": "Ada", "age": 36}\n```', ADA),
+        (Person, 'Here she is: {"name": "Ada", "age": 36}', ADA),
+        (Team, 'Use {braces}: {"members": [{"name": "Ada", "age": 36}]}.', Team(members=[ADA])),
+        (int | None, "None", None),
+        (int | None, "null", None),
+        (int | None, "0", 0),
+        (Person | None, "null", None),
+    ],
+)
+def test_reads_what_models_write(kind, written, value, mode):
+    result, lm = run(returning(kind), [written], mode=mode)
+    assert result.value == value
+    assert len(lm.requests) == 1
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "It lies on the Seine. Answer: Paris",
+        "It lies on the Seine.\n**Answer:** Paris",
+        "Reasoning: It lies on the Seine.\n\nFinal answer: Paris",
+        "It lies on the Seine.\nAnswer: Paris\n\nQuestion: Next?\nAnswer: Rome",
+    ],
+)
+def test_reads_a_rationale_and_its_answer(written):
+    result, _ = run(icl.chain_of_thought()(ask), [written])
+    assert (result.value, result.rationale) == ("Paris", "It lies on the Seine.")
+
+
+@pytest.mark.parametrize(
+    ("kind", "written"),
+    [
+        (int, "18.5"),
+        (int, "12 or 13"),
+        (int, "1,5"),
+        (int, "3 million"),
+        (int, "1e999999999"),
+        (float, "nan"),
+        (float, "1e999"),
+        (float, "1/0"),
+        (bool, "yes and no"),
+        (Sentiment, "not positive"),
+        (date, "01/02/2024"),
+        (list[str], "I do not know"),
+        (list[int], "As [1] says, none"),
+        (Annotated[int, Field(ge=1, le=5)], "7"),
+        (Person, "Ada\nAge: 200"),
+        (Person, "Ada"),
+        (Team, '{"members": [' * 5000),
+        (str, ""),
+        (str, "<think>Still thinking"),
+        (str, icl.Completion("Par", cut=True)),
+        (Team, icl.Completion('{"members": [' + " " * 500, cut=True)),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_an_invalid_reply_is_retried_and_then_an_error(kind, written):
+    lm = FakeLM(written)
+    with icl.using(lm), pytest.raises(icl.ParseError, match="no valid value"):
+        returning(kind)("Why?")
+    assert len(lm.requests) == 2
+
+
+def test_a_retry_says_what_was_invalid():
+    result, lm = run(returning(Person), ["Ada\nAge: 200", "Ada\nAge: 36"])
+    assert result.value == ADA
+    assert "200" in lm.prompts[1]
+    assert "nobody is that old" in lm.prompts[1]
+
+
+def test_a_cut_reply_is_retried_with_more_room():
+    result, lm = run(returning(str, max_tokens=4), [icl.Completion("Par", cut=True), "Paris"])
+    assert result.value == "Paris"
+    assert [request.max_tokens for request in lm.requests] == [4, 16]
+
+
+def test_a_cut_after_the_answer_has_ended_does_no_harm():
+    result, _ = run(ask, [icl.Completion("Paris\n\nQuestion: And of Sp", cut=True)])
+    assert result.value == "Paris"
+
+
+@pytest.mark.parametrize("mode", ["chat", "completion"])
+def test_a_model_that_stops_early_goes_on_from_the_missing_label(mode):
+    result, lm = run(icl.chain_of_thought()(returning(int)), ["Six sevens.", " 42"], mode=mode)
+    assert (result.value, result.rationale) == (42, "Six sevens.")
+    assert lm.prompts[1].endswith("Six sevens.\nAnswer:")
+    assert [bool(request.constraint) for request in lm.requests] == [False, True]
+
+
+def test_a_stop_string_ends_the_answer_and_not_the_rationale():
+    step = icl.chain_of_thought()(returning(str, stop="\n"))
+    result, lm = run(step, ["One.\nTwo.\nAnswer: Paris\nI hope this helps."])
+    assert (result.value, result.rationale) == ("Paris", "One.\nTwo.")
+    assert lm.requests[0].stop == ()
+
+
+TEXT = st.text(st.characters(codec="utf-8")).map(str.strip).filter(bool)
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(
+    st.one_of(
+        st.tuples(st.just(str), TEXT | st.just("Answer: yes")),
+        st.tuples(st.just(int), st.integers()),
+        st.tuples(st.just(float), st.floats(allow_nan=False, allow_infinity=False)),
+        st.tuples(st.just(date), st.dates()),
+        st.tuples(st.just(list[str]), st.lists(TEXT)),
+        st.tuples(st.just(Person), st.builds(Person, name=TEXT, age=st.integers(0, 99))),
+    ),
+    st.sampled_from([None, "Since.\nAnswer: no"]),
+)
+def test_a_written_value_reads_back(case, rationale):
+    kind, value = case
+    form = returning(kind).body.form
+    written = icl.Completion(write_reply(form, value, rationale))
+    reading = parse(form, written, reason=bool(rationale))
+    assert (reading.fault, reading.value) == (None, value)
