@@ -27,7 +27,7 @@ def build(
     sources: Annotated[list[Path], typer.Argument(help="Files and folders, or one recipe.")],
     folder: Annotated[Path, typer.Option("--out", help="A new or empty folder, or an index.")],
     embedder: Annotated[
-        str | None, typer.Option(help="A sentence-transformers model, or a server's URL[#MODEL].")
+        str | None, typer.Option(help="A sentence-transformers model, or a URL or URL#MODEL.")
     ] = None,
     reranker: Annotated[str | None, typer.Option(help="A cross-encoder, or none.")] = None,
     chunk_tokens: Annotated[int | None, typer.Option(help="The most tokens in a passage.")] = None,

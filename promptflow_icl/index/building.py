@@ -79,9 +79,9 @@ class Build:
             return self.embedder.embed_passages([str(passage) for passage in store.passages(rows)])
 
         mark = fingerprint(self.embedder)
-        earlier, journal = old.records if old else None, self.folder / JOURNAL
+        earlier = old.records if old and self._embeds_as(old.manifest) else None
         embedded = write_vectors(
-            state / "vectors.bin", keys, embed, mark, earlier=earlier, journal=journal
+            state / "vectors.bin", keys, embed, mark, earlier=earlier, journal=self.folder / JOURNAL
         )
         metadata_keys: set[str] = set()
         write_lexical(state / "lexical", _each_passage(store, len(keys), metadata_keys))
@@ -112,6 +112,11 @@ class Build:
         # A model is taken at its name, which spares loading it. Search checks it all the same.
         named = self.embedder.kind == "model"
         return named or same_embedder(old.records, fingerprint(self.embedder))
+
+    def _embeds_as(self, old: Manifest) -> bool:
+        """By name, since light fine-tuning keeps the fingerprint; but not by a server's address."""
+        was, now = (name.rpartition("#")[2] for name in (old.recipe.embedder, self.embedder.name))
+        return was == now and old.prefixes == self.embedder.prefixes
 
     def _fit(self) -> Fit:
         room, wanted = self.embedder.max_tokens, self.recipe.chunk_tokens

@@ -9,6 +9,7 @@ from typing import Any
 from promptflow_icl.errors import needs_extra
 from promptflow_icl.lm.hardware import import_torch, pick_device
 from promptflow_icl.lm.worker import Job, Worker
+from promptflow_icl.progress import progress
 from promptflow_icl.types import Vectors
 
 with needs_extra("An index"):
@@ -34,8 +35,10 @@ def write_dense(path: Path, vectors: Any, device: str | None) -> str:
         if (gpu := _to_gpu(index, vectors.size, device)) is not None:
             index = gpu
         index.train(_sample(vectors, 40 * lists))
-    for start in range(0, count, _BLOCK):
-        index.add(vectors[start : start + _BLOCK].astype(np.float32))
+    with progress("Indexing vectors", count) as advance:
+        for start in range(0, count, _BLOCK):
+            index.add(vectors[start : start + _BLOCK].astype(np.float32))
+            advance(_BLOCK)
     if gpu is not None:
         index = faiss.index_gpu_to_cpu(gpu)
     if kind != "Flat":

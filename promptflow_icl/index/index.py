@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from numbers import Integral
 from pathlib import Path
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any
@@ -147,7 +148,7 @@ class Index:
         return self._ranked(search_chains, question, k)
 
     def _ranked(self, rank: Any, query: str, k: int) -> list[Passage]:
-        if not isinstance(query, str) or not isinstance(k, int) or k < 0:
+        if not isinstance(query, str) or not isinstance(k, Integral) or k < 0:
             raise DefinitionError("A search takes a string, and a whole number k of 0 or more.")
         if len(query) > _MAX_QUERY_CHARACTERS:
             raise DataError(f"A query may have {_MAX_QUERY_CHARACTERS:,} characters. Shorten it.")
@@ -155,7 +156,7 @@ class Index:
         if not (k and query.strip() and len(corpus)):
             return []
         reranker = None if name == "none" else Reranker(name, self._folder.device)
-        return list(rank(corpus, well_formed(query), min(k, len(corpus)), reranker))
+        return list(rank(corpus, well_formed(query), min(int(k), len(corpus)), reranker))
 
     def where(self, /, **metadata: object) -> Index:
         """A view of the passages with these values of `source`, `title` or metadata.

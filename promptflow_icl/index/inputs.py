@@ -175,5 +175,6 @@ def locate_sources(folder: Path, manifest: Manifest, stored: Iterable[str]) -> l
     located = []
     for source in manifest.recipe.sources:
         moved = os.path.normpath(folder / os.path.relpath(source, manifest.location))
-        located.append(moved if likeness(moved) >= max(likeness(source), 1) else source)
+        shared = likeness(moved)
+        located.append(moved if shared and shared >= likeness(source) else source)
     return located

@@ -64,7 +64,8 @@ class Snapshot:
     @functools.cached_property
     def embedder(self) -> TextEmbedder:
         embedder = embedder_of(self._folder, self.manifest, self._given, self._device)
-        if not same_embedder(self.records, fingerprint(embedder)):
+        same = same_embedder(self.records, fingerprint(embedder))
+        if not same or embedder.prefixes != self.manifest.prefixes:
             raise DataError(
                 f"'{embedder.name}' does not give the vectors that {self._folder} was built with, "
                 f"by '{self.manifest.recipe.embedder}'. Use that, or build in a new folder."

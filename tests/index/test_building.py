@@ -114,6 +114,9 @@ def test_building_again_with_no_change_loads_no_model(docs, tmp_path, monkeypatc
 
 def test_another_embedder_or_chunk_size_builds_anew(docs, index):
     assert build(docs, index.path, WordEmbedder(salt="other")).report.embedded == 3
+    tuned = WordEmbedder(salt="other")
+    tuned.name = "tuned"
+    assert build(docs, index.path, tuned).report.embedded == 3
     (docs / "long.txt").write_text("word " * 25)
     assert len(build(docs, index.path)) == 4
     assert len(build(docs, index.path, chunk_tokens=16)) > 4

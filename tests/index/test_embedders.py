@@ -1,4 +1,5 @@
 import json
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -9,6 +10,7 @@ import pytest
 from promptflow_icl.errors import DataError, DefinitionError, LMError, LMUnavailable
 from promptflow_icl.index.embedders import load_embedder
 from promptflow_icl.index.index import Index
+from promptflow_icl.lm.connect import connect
 from promptflow_icl.lm.embeddings import ServerEmbedder
 from promptflow_icl.types import Passage
 from tests.index.word_embedder import WordEmbedder, build, edition
@@ -150,3 +152,18 @@ def test_a_gpu_gives_the_vectors_of_the_cpu():
     on_gpu, on_cpu = (load_embedder(device=d).embed_queries(["why"])[0] for d in ("cuda", "cpu"))
     assert load_embedder(device="cuda")._loaded.device.type == "cuda"
     assert on_gpu @ on_cpu > 0.995
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("vllm"), reason="vllm is not on PATH")
+def test_real_vllm_embeds_an_index(tmp_path):
+    load_embedder()._loaded.save(str(tmp_path / "model"), create_model_card=False)
+    long = Passage(text="Sedans use fuel. " * 150)
+    (tmp_path / "cars.txt").write_text(f"{long}\n\nKittens purr.")
+    with connect(f"vllm:{tmp_path / 'model'} --runner pooling") as server:
+        url = server._endpoint.url
+        build(tmp_path / "cars.txt", tmp_path / "files", url)
+        (found,) = Index.open(tmp_path / "files", embedder=url).search("feline", 1)
+        assert "Kittens" in found.text
+        index = build([Passage(text="Kittens purr."), long], tmp_path / "memory", url)
+        assert index.search("automobile", 1) == [long]
