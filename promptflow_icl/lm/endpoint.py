@@ -68,10 +68,14 @@ class Endpoint:
         self._urls: dict[str, httpx.URL] = {}
         self._last_success = -math.inf
         self._closed = False
+        self._process = 0
 
     @contextlib.asynccontextmanager
     async def call(self, *, queue: bool = True) -> AsyncIterator[None]:
         """Hold a slot and a deadline for all the requests of one call."""
+        self._process = self._process or os.getpid()
+        if self._process != os.getpid():
+            raise LMUnavailable(f"Another process connected to {self.url}. Connect in this one.")
         asked = time.monotonic()
         async with self._slots if queue else contextlib.nullcontext():
             # Waiting behind calls that succeed is free, or a long map would time out its own
@@ -114,9 +118,10 @@ class Endpoint:
                     asked_pause = _retry_after(response.headers.get("retry-after", ""))
             # The transport lets some of aiohttp's errors through, as for a reply that is not HTTP.
             except (httpx.HTTPError, aiohttp.ClientError, Garbled) as error:
-                problem = f"failed: {self.redact(str(error))[:500] or type(error).__name__}"
+                cause = re.sub(r" ssl:<.*?>", "", self.redact(str(error)))[:500].rstrip(".")
+                problem = f"failed: {cause or type(error).__name__}"
                 if self._last_success < 0 and _never_connected(error):
-                    raise self._failure("", f"cannot be reached, and {problem}") from None
+                    raise self._failure("", f"cannot be reached: {cause}") from None
             # A server that names a time is busy, not broken, so it has until the deadline.
             failures += not asked_pause
             pause = asked_pause + _FIRST_PAUSE * 2 ** max(failures - 1, 0) * random.uniform(0.5, 1)
@@ -222,7 +227,7 @@ def _parse(url: str) -> httpx.URL:
 
 def _credentials(address: httpx.URL, api_key: str | None) -> tuple[dict[str, str], list[str]]:
     """The headers of every request, and each spelling of the secret in them, longest first."""
-    headers = {"content-type": "application/json"}
+    headers = {"content-type": "application/json", "user-agent": "promptflow_icl"}
     if address.userinfo and api_key:
         raise DefinitionError("Give a password in the address or an api_key, not both.")
     if address.userinfo:

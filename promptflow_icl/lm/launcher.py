@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 import shutil
 import socket
@@ -10,16 +11,17 @@ import sys
 import tempfile
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 import httpx
 
-from promptflow_icl.errors import DefinitionError, LMUnavailable, MissingExtra
+from promptflow_icl.errors import DefinitionError, LMError, LMUnavailable, MissingExtra
 from promptflow_icl.lm.endpoint import CONCURRENCY, TIMEOUT, Endpoint
 from promptflow_icl.lm.server import ServerLM
 from promptflow_icl.progress import progress
+from promptflow_icl.types import Reply, Request
 
 # Long enough to download a large model.
 _START_SECONDS = 3600
@@ -49,19 +51,19 @@ class LaunchedLM(ServerLM):
         environment = {**os.environ, "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
         if key:  # Any user of the machine can read a command line.
             environment["VLLM_API_KEY"] = key.strip()
-        log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (closed when the server stops)
+        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (closed with the server)
         keeper = [sys.executable, "-I", str(Path(__file__).with_name("keeper.py"))]
-        process = subprocess.Popen(
+        self._process = subprocess.Popen(
             [*keeper, str(os.getpid()), *command],
             env=environment,
             stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
+            stdout=self._log,
+            stderr=self._log,
             start_new_session=True,
         )
-        self._stop = weakref.finalize(self, _stop, process, log)
+        self._stop = weakref.finalize(self, _stop, self._process, self._log)
         try:
-            self._await_health(process, log)
+            self._await_health()
         except BaseException:
             self._stop()
             raise
@@ -73,22 +75,34 @@ class LaunchedLM(ServerLM):
     def _origin(self) -> str:
         return shlex.join(self._arguments)  # The port changes with every start.
 
-    def _await_health(self, process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
+    async def _generate(self, request: Request, on_text: Callable[[str], None] | None) -> Reply:
+        try:
+            return await super()._generate(request, on_text)
+        except LMError:
+            if self._process.poll() is None or self._log.closed:
+                raise
+            raise LMError(f"vLLM has stopped. {self._tail()}") from None
+
+    def _await_health(self) -> None:
         give_up = time.monotonic() + _START_SECONDS
         with (
             progress(f"Starting vLLM with {self._arguments[0]}", None),
             httpx.Client(trust_env=False, timeout=2) as client,
         ):
-            while process.poll() is None and time.monotonic() < give_up:
+            while self._process.poll() is None and time.monotonic() < give_up:
                 with contextlib.suppress(httpx.HTTPError):
                     if client.get(f"{self._endpoint.url}/health").is_success:
                         return
                 time.sleep(0.2)
-        problem = "stopped" if process.poll() is not None else f"took over {_START_SECONDS} s"
-        log.seek(max(0, log.seek(0, os.SEEK_END) - 2**16))
-        lines = self._endpoint.redact(log.read().decode(errors="replace")).splitlines()
-        tail = "\n".join(lines[-_TAIL_LINES:])
-        raise LMUnavailable(f"vLLM {problem} while starting. The end of its log:\n{tail}")
+        problem = f"took over {_START_SECONDS} s" if self._process.poll() is None else "stopped"
+        raise LMUnavailable(f"vLLM {problem} while starting. {self._tail()}")
+
+    def _tail(self) -> str:
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2**16))
+        lines = self._endpoint.redact(self._log.read().decode(errors="replace")).splitlines()
+        # vLLM logs the cause in its engine process, and then a long traceback that lacks it.
+        causes = [line for line in lines[:-_TAIL_LINES] if re.search(r"\wError: ", line)]
+        return "\n".join(["The end of its log:", *causes[-3:], *lines[-_TAIL_LINES:]])
 
 
 def _check(arguments: Sequence[str]) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import contextlib
+import os
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future
@@ -10,13 +11,14 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_loop: asyncio.AbstractEventLoop | None = None
+# By process, since a forked child inherits its parent's loop but not the thread that runs it.
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
 _starting = threading.Lock()
 
 
 def spawn(work: Coroutine[Any, Any, T]) -> Future[T]:
     """Start `work` on the loop. Cancelling the future cancels it."""
-    return asyncio.run_coroutine_threadsafe(work, _loop or _start())
+    return asyncio.run_coroutine_threadsafe(work, _loops.get(os.getpid()) or _start())
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:
@@ -29,13 +31,12 @@ def run(work: Coroutine[Any, Any, T]) -> T:
 
 
 def _start() -> asyncio.AbstractEventLoop:
-    global _loop
     with _starting:
-        if _loop is None:
+        if os.getpid() not in _loops:
             loop = asyncio.new_event_loop()
             threading.Thread(target=loop.run_forever, name="icl-http", daemon=True).start()
-            _loop = loop
-        return _loop
+            _loops[os.getpid()] = loop
+        return _loops[os.getpid()]
 
 
 async def _cancel_others() -> None:
@@ -47,6 +48,6 @@ async def _cancel_others() -> None:
 
 @atexit.register
 def _drain() -> None:
-    if _loop is not None:
+    if os.getpid() in _loops:
         with contextlib.suppress(TimeoutError):
             spawn(_cancel_others()).result(timeout=0.5)

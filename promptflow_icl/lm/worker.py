@@ -16,7 +16,8 @@ Out = TypeVar("Out")
 _IDLE_SECONDS = 1.0
 
 # Each model already uses every core, so two that ran at once would only slow each other.
-_compute = threading.Lock()
+# Loading a model holds it too, since transformers patches global state while it builds one.
+compute = threading.Lock()
 _workers: "weakref.WeakSet[Worker[Any, Any]]" = weakref.WeakSet()
 
 
@@ -68,7 +69,7 @@ class Worker(Generic[In, Out]):
                         self._alive = False
                         return
                 continue
-            with _compute:
+            with compute:
                 while len(self._running) < self._batch and not self._waiting.empty():
                     self._running.append(self._waiting.get())
                 self._run([job for job in self._running if not job.future.cancelled()])
@@ -89,4 +90,4 @@ def _halt() -> None:
     for worker in list(_workers):
         for job in worker._running:
             job.future.cancel()
-    _compute.acquire(timeout=30)
+    compute.acquire(timeout=30)

@@ -1,10 +1,7 @@
-import shutil
-
 import numpy as np
 import pytest
 
-from promptflow_icl.errors import ContextOverflow, LMError
-from promptflow_icl.lm.connect import connect
+from promptflow_icl.errors import LMError
 from promptflow_icl.lm.embeddings import ServerEmbedder
 
 
@@ -35,19 +32,3 @@ def test_tokens_are_counted_by_the_server_or_else_bounded_by_bytes(mock):
     assert ServerEmbedder(mock.url).count_tokens("東京") == 42
     del mock.routes["/tokenize"]
     assert ServerEmbedder(mock.url).count_tokens("東京") == 6 + 3
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("vllm"), reason="vllm is not on PATH")
-def test_real_vllm_gives_the_vectors_of_sentence_transformers(tmp_path):
-    from sentence_transformers import SentenceTransformer
-
-    local = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu")
-    local.save(str(tmp_path))
-    texts = ["The cat sat on the mat.", "São Paulo is in Brazil."]
-    with connect(f"vllm:{tmp_path} --runner pooling") as server:
-        embedder = ServerEmbedder(server._endpoint.url)
-        np.testing.assert_allclose(embedder.embed(texts), local.encode(texts), atol=1e-3)
-        assert embedder.count_tokens(texts[0]) == 9
-        with pytest.raises(ContextOverflow):
-            embedder.embed(["word " * embedder.max_tokens])

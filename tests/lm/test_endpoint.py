@@ -192,6 +192,25 @@ def test_ctrl_c_during_a_hung_call_exits_without_a_warning(mock):
     assert process.returncode == 130
 
 
+FORKER = """
+import os, sys
+from promptflow_icl.lm.connect import connect
+from promptflow_icl.types import Prompt, Request
+lm, request = connect(sys.argv[1]), Request(prompt=Prompt("Hi"))
+lm.info
+if not os.fork():
+    print(lm.submit(request).exception(10), connect(sys.argv[1]).info.name, flush=True)
+    os._exit(0)
+os.wait()
+print(lm.submit(request).result(10).completions[0].text)
+"""
+
+
+def test_a_forked_child_is_told_to_connect_again_and_can(mock):
+    shown = subprocess.check_output([sys.executable, "-c", FORKER, mock.url], text=True, timeout=60)
+    assert shown.endswith("Connect in this one. tiny\nParis\n")
+
+
 def test_the_key_comes_from_the_option_or_else_the_variable(mock, monkeypatch):
     monkeypatch.setenv("ICL_API_KEY", "from-env\n")
     answer(connect(mock.url))

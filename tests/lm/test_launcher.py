@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from promptflow_icl.errors import DefinitionError, LMUnavailable, MissingExtra
+from promptflow_icl.errors import DefinitionError, LMError, LMUnavailable, MissingExtra
 from promptflow_icl.lm.connect import connect
 from promptflow_icl.types import ModelInfo, Prompt, Request
 
@@ -16,7 +16,7 @@ from promptflow_icl.types import ModelInfo, Prompt, Request
 FAKE = """
 import http.server, json, os, signal, sys
 if sys.argv[2] == "broken":
-    sys.exit("Loading...\\n" * 100 + f"Out of memory, with key {os.environ['VLLM_API_KEY']}")
+    sys.exit("ValueError: why\\n" + "Frame\\n" * 99 + f"Out of memory, with key {os.environ['VLLM_API_KEY']}")
 with open(os.environ["RECORD"], "w") as record:
     json.dump([sys.argv[1:], {k: v for k, v in os.environ.items() if k.startswith("VLLM")}], record)
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -24,8 +24,12 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.send_response(200)
         self.end_headers()
         self.wfile.write(json.dumps({"data": [{"id": sys.argv[2]}]}).encode())
+    def do_POST(self):
+        print("Engine crashed", flush=True)
+        os._exit(1)
 if os.fork():
     os.wait()
+    sys.exit(1)
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 http.server.HTTPServer((sys.argv[-3], int(sys.argv[-1])), Handler).serve_forever()
 """
@@ -73,7 +77,15 @@ def test_it_never_outlives_its_parent(started, ending):
 def test_a_server_that_dies_shows_the_end_of_its_log(started):
     with pytest.raises(LMUnavailable, match=r"Out of memory, with key \*\*\*\n.*status 1") as error:
         connect("vllm:broken", api_key="hunter2")
-    assert str(error.value).count("\n") == 30
+    assert "ValueError: why" in str(error.value)
+    assert str(error.value).count("Frame") == 28
+
+
+def test_a_server_that_dies_later_shows_its_log_too(started):
+    with connect("vllm:m", mode="completion") as lm:
+        assert lm.info.name == "m"
+        with pytest.raises(LMError, match=r"(?s)vLLM has stopped.*Engine crashed"):
+            lm.submit(Request(prompt=Prompt("Hi"))).result()
 
 
 @pytest.mark.parametrize(

@@ -46,9 +46,16 @@ def test_every_sampling_parameter_is_sent_and_extra_body_wins(mock):
         {
             "model": "tiny",
             "messages": [{"role": "user", "content": "Capital?"}],
-            **{"n": 2, "temperature": 0.7, "seed": 5, "max_tokens": 9},
-            **{"top_p": 0.9, "top_k": 0, "min_p": 0, "repetition_penalty": 1},
-            **{"presence_penalty": 0, "frequency_penalty": 0},
+            "n": 2,
+            "temperature": 0.7,
+            "seed": 5,
+            "max_tokens": 9,
+            "top_p": 0.9,
+            "top_k": 0,
+            "min_p": 0,
+            "repetition_penalty": 1,
+            "presence_penalty": 0,
+            "frequency_penalty": 0,
             "structured_outputs": {"regex": "a"},
         }
     ]

@@ -11,14 +11,11 @@ from typing import TYPE_CHECKING, Literal
 from promptflow_icl.errors import Error, LMUnavailable, needs_extra
 from promptflow_icl.lm.backend import Backend
 from promptflow_icl.lm.hardware import import_torch
-from promptflow_icl.lm.worker import Job, Worker
+from promptflow_icl.lm.worker import Job, Worker, compute
 from promptflow_icl.types import ModelInfo, Prompt, Reply, Request
 
 if TYPE_CHECKING:
     from promptflow_icl.lm.embedded.generation import Generator, Task
-
-# transformers keeps global state while it imports itself and builds a model.
-_loading = threading.Lock()
 
 
 class EmbeddedLM(Backend):
@@ -40,6 +37,7 @@ class EmbeddedLM(Backend):
         self._timeout = timeout
         self._generator: Generator | None = None
         self._worker: Worker[Task, Reply] = Worker(self._handle, concurrency)
+        self._loading = threading.Lock()
         self._closed = False
         self._warned = False
 
@@ -84,11 +82,12 @@ class EmbeddedLM(Backend):
             return generator
         if self._closed:
             raise LMUnavailable(f"The model {self._name} was closed. Connect again.")
-        with _loading:
+        with self._loading:
             if self._generator is None:
-                import_torch("An hf: model")
-                with needs_extra("An hf: model"):
+                with compute, needs_extra("An hf: model"):
+                    import_torch("An hf: model")
                     from promptflow_icl.lm.embedded.generation import Generator
                     from promptflow_icl.lm.embedded.model import load
-                self._generator = Generator(load(self._name, self._device, self._mode))
+
+                    self._generator = Generator(load(self._name, self._device, self._mode))
             return self._generator

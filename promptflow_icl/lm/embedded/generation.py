@@ -20,6 +20,8 @@ from promptflow_icl.lm.worker import Job
 from promptflow_icl.types import Completion, Reply, Request, Usage
 
 _MAX_ROWS = 64
+# Enough of a prompt's end to hold an opening tag and the space after it.
+_TAIL_TOKENS = 10
 
 
 @dataclass
@@ -123,7 +125,7 @@ class _Sample:
         self._words = generator.model.vocabulary
         self._random = np.random.default_rng((task.request.seed + number) % 2**64)
         self._guide = task.matcher and Guide(generator.grammars, task.matcher)
-        self._tail = [] if generator.model.network.seq2seq else task.tokens[-4:]
+        self._tail = [] if generator.model.network.seq2seq else task.tokens[-_TAIL_TOKENS:]
         chat = generator.model.info.mode == "chat" and not self._guide
         opened = chat and self._words.decode(self._tail).rstrip().endswith(THINK)
         self._on_text = task.on_text if number == 0 else None

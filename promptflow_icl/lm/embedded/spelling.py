@@ -58,8 +58,11 @@ class Speller:
             return None
         problem = f"{self._model} cannot read {_some(list(dict.fromkeys(lost)))} in the input"
         advice = "Use another model, such as hf:HuggingFaceTB/SmolLM2-360M-Instruct."
-        if sum(map(str.isalpha, lost)) > _MOST_UNREADABLE * sum(map(str.isalpha, text)):
-            raise LMError(f"{problem}, which is over a fifth of its letters. {advice}")
+        # flan-t5 has most Russian letters, but the rest of a word with holes tells it nothing.
+        broken = [word for word in re.findall(r"\w+", text) if None in map(self._nearest, word)]
+        unreadable = sum(c.isalpha() and not c.isascii() for word in broken for c in word)
+        if unreadable > _MOST_UNREADABLE * sum(map(str.isalpha, text)):
+            raise LMError(f"{problem}, which spoils over a fifth of it. {advice}")
         return f"{problem}, and answers without those characters. {advice}"
 
     def restore(self, answer: str, prompt: str) -> str:
@@ -111,7 +114,7 @@ class Speller:
             return character
         parts = unicodedata.normalize("NFKD", character)
         near = "".join(_NEAREST.get(part, part) for part in parts if not _is_accent(part))
-        # Russian й is not an accented и, and one letter in a word that is lost helps nobody.
+        # Only Latin letters lose their accents: Russian й is not an accented и.
         return near if near.isascii() and all(map(self._reads, near)) else None
 
 
