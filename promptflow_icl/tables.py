@@ -70,7 +70,8 @@ def _rows(
 
     while True:
         taken.clear()
-        feed = iter(next_line, "")
+        # Of the lines that a stray quote ran over, only the last can open a value of many lines.
+        feed = islice(iter(next_line, ""), 1 if len(again) > 1 else None)
         try:
             cells = next(
                 csv.reader(feed, delimiter=separator, strict=True, skipinitialspace=padded), None

@@ -82,9 +82,13 @@ def _furniture(article: HtmlElement) -> Iterator[HtmlElement]:
 
 
 def _is_link_bar(element: HtmlElement) -> bool:
-    links = element.findall(".//a") if element.tag in ("div", "ul", "td") else []
-    is_bar = len(links) >= 3 and sum(map(_size, links)) >= 0.8 * _size(element)
-    return is_bar and not element.xpath(".//h1 | .//p")
+    if element.tag not in ("div", "ul", "td"):
+        return False
+    inside = list(islice(element.iter(), 100))  # A longer menu is found list by list.
+    links = [part.text_content().strip() for part in inside if part.tag == "a"]
+    if len(inside) == 100 or len(links) < 3 or any(part.tag in ("h1", "p") for part in inside):
+        return False
+    return len("".join(links)) >= 0.8 * _size(element)
 
 
 def _is_named_as_furniture(element: HtmlElement) -> bool:
@@ -163,7 +167,8 @@ class _Writer:
         elif tag == "sup" and (element.text or "").lstrip("-−").isdigit():
             self.words("^")  # Or 10<sup>6</sup> would read as 106.
         elif tag == "img" and element.getparent().tag != "a" and not self.in_heading:
-            self.words(f" {element.get('alt', '')} ")
+            alt = element.get("alt", "")
+            self.words(f" {alt} " if len(alt.split()) > 2 else "")  # Fewer words name a logo.
         is_list, is_cell = tag in ("ul", "ol"), tag in ("td", "th")
         self.lists, self.cells = self.lists + is_list, self.cells + is_cell
         self.children(element)

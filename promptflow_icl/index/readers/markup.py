@@ -80,9 +80,13 @@ def read_markdown(text: str) -> Outline:
 def _front_matter(text: str) -> dict[str, Any]:
     """Empty if it is not a plain mapping. It is then indexed as text."""
     try:
-        # Aliases can make a few lines expand to gigabytes.
-        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)):
-            return {}
+        depth = 0
+        for event in yaml.parse(text):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            # Aliases can make a few lines expand to gigabytes, and deep nesting takes minutes.
+            if isinstance(event, yaml.AliasEvent) or depth > 10:
+                return {}
         fields = json_safe(yaml.safe_load(text))
     except (yaml.YAMLError, ValueError):
         return {}

@@ -22,6 +22,7 @@ def test_markdown_keeps_title_headings_and_front_matter(read):
         ("---\nTitle: Real\n---\nText", "Real: Text"),
         ("See [this](https://example.org/long) **now**.", "my notes: See this now."),
         ("Use List<String>, <script> and __init__ for 2*3*4.", None),
+        ("![Logo](a.png) ![Sales fell in May](b.png)", "my notes: Sales fell in May"),
         ("<Response>\nstays", "my notes: <Response> stays"),
         ("!!! note\n    See [it](a.md).", "my notes: Note\n\nSee it."),
         ("| a | b |\n|-|-|\n| 1 | 2 |", "my notes: a | b\n1 | 2"),
