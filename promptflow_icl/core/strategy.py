@@ -36,9 +36,10 @@ class SearchStrategy(Protocol):
 
     @overload
     def __call__(self, step: Step[Concatenate[list[Passage], P], R], /) -> Step[P, R]: ...
+    # For a method. Were this a Step too, mypy would never get past the overload above.
     @overload
     def __call__(
-        self, step: Step[Concatenate[Owner, list[Passage], P], R], /
+        self, step: Callable[Concatenate[Owner, list[Passage], P], R], /
     ) -> Step[Concatenate[Owner, P], R]: ...
 
 

@@ -1,0 +1,232 @@
+"""programs/hotpotqa.py from its flags to its files, on a scripted model and a stand-in embedder."""
+
+import functools
+import hashlib
+import http.server
+import io
+import json
+import os
+import runpy
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+import promptflow_icl as icl
+from promptflow_icl.cli import hotpotqa, main
+from promptflow_icl.cli.hotpotqa_setup import SAMPLE, SAMPLE_TRAIN, Setup
+from promptflow_icl.testing import FakeLM
+from promptflow_icl.types import ModelInfo
+from tests.evaluation.test_hotpotqa_files import HUB
+from tests.helpers import WordEmbedder
+
+ROOT = Path(__file__).parents[2]
+METHODS = ["vanilla", "retrieve-read", "self-ask", "multihop", "dsp"]
+ROWS = json.loads(SAMPLE.read_text("utf-8")) + json.loads(SAMPLE_TRAIN.read_text("utf-8"))
+
+
+def oracle(prompt):
+    asked = prompt.rsplit("Question: ", 1)[1]
+    known = next((row["answer"] for row in ROWS if asked.startswith(row["question"])), "Scott")
+    if "search query" in prompt or "follow-up question" in prompt:
+        known = "Ridley Scott"
+    return f"So it says.\nAnswer: {known}" if asked.endswith("Reasoning:") else known
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    def run(*flags):
+        monkeypatch.setattr(sys, "argv", ["icl", "run", "hotpotqa", *map(str, flags)])
+        run.lm.requests.clear()
+        with pytest.raises(SystemExit) as exit_:
+            main.main()
+        run.out, run.err = capsys.readouterr()
+        return exit_.value.code
+
+    run.lm = FakeLM(oracle)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(hotpotqa, "open_lm", lambda *_: (run.lm, False))
+    build = functools.partial(icl.Index.build, embedder=WordEmbedder(), reranker=None)
+    monkeypatch.setattr(icl.Index, "build", build)
+    return run
+
+
+def records(folder):
+    return [json.loads(line) for line in Path(folder, "records.jsonl").read_text().splitlines()]
+
+
+def test_a_run_prints_its_figures_and_writes_the_official_files(cli):
+    assert cli("--limit", 3, "--out", "run", "--json") == 0
+    figures = json.loads(cli.out)
+    assert (figures["n"], figures["failed"], figures["em"], figures["f1"]) == (3, 0, 100, 100)
+    for name in ("sp_f1", "joint_f1", "recall_at_5", "tokens_per_question", "seconds_per_question"):
+        assert figures[name] > 0
+    assert "model-written" in cli.err
+    assert "--data dev" in cli.err
+    predictions = json.loads(Path("run/predictions.json").read_text())
+    assert predictions["answer"]["model-written-01"] == "South Shields"
+    assert ["Ridley Scott", 1] in predictions["sp"]["model-written-01"]
+    # Ten passages, from the whole file and not from the first three questions' own.
+    assert [len(record["retrieved"]) for record in records("run")] == [10] * 3
+    assert set(records("run")[0]["retrieved"][0]) == {"title", "text"}
+
+
+def test_several_methods_give_a_comparison(cli):
+    assert cli("--method", ",".join(METHODS), "--limit", 2, "--out", "run", "--json") == 0
+    figures = json.loads(cli.out)
+    assert {name: own["em"] for name, own in figures.items()} == dict.fromkeys(METHODS, 100)
+    assert [own["demos_per_question"] for own in figures.values()] == [4, 4, 4, 4, 8]
+    assert [len(records(f"run/{name}")) for name in METHODS] == [2] * 5
+    assert cli("--method", "vanilla", "--method", "multihop", "--limit", 2) == 0
+    assert all(text in cli.out for text in ("vanilla", "multihop", "100.0 (34.2–100.0)"))
+
+
+def test_dsp_follows_the_papers_recipe_and_loads_without_bootstrapping(cli):
+    assert cli("--method", "dsp", "--limit", 1, "--save", "dsp.json") == 0
+    hop, final = cli.lm.requests[-2:]
+    assert (hop.n, final.n) == (10, 20)
+    assert str(hop.prompt).count("So it says.") == str(final.prompt).count("So it says.") == 3
+    assert cli("--method", "dsp", "--limit", 1, "--load", "dsp.json") == 0
+    assert cli.lm.requests == [hop, final]
+
+
+def test_a_rerun_resumes_and_other_settings_are_refused(cli):
+    flags = ["--method", "dsp", "--out", "run", "--json"]
+    assert cli(*flags, "--limit", 2) == 0
+    assert cli(*flags, "--limit", 3) == 0
+    assert (json.loads(cli.out)["n"], len(cli.lm.requests)) == (3, 2)
+    assert cli(*flags, "--limit", 3, "--k", 2) == 1
+    assert "k was 4, and is now 2" in cli.err
+    assert (len(records("run")), cli.lm.requests) == (3, [])
+
+
+def test_the_distractor_setting_searches_each_questions_own_paragraphs(cli):
+    assert cli("--setting", "distractor", "--limit", 4, "--out", "run") == 0
+    own = {row["_id"]: set(row["context"]) for row in ROWS}
+    assert all({p["title"] for p in r["retrieved"]} == own[r["id"]] for r in records("run"))
+
+
+def test_one_question_shows_its_hops(cli):
+    assert cli("--question", ROWS[0]["question"], "--queries", 1) == 0
+    assert "query Ridley Scott" in cli.out
+    assert cli.out.endswith("Answer: South Shields\n")
+
+
+def test_questions_without_paragraphs_take_a_corpus_or_an_index(cli, monkeypatch):
+    Path("q.json").write_text(json.dumps([{**ROWS[0], "context": None}]))
+    corpus = ROOT / "indexes/sample-corpus/passages.jsonl"
+    assert cli("--data", "q.json") == 1
+    assert "--corpus" in cli.err
+    assert cli("--data", "q.json", "--corpus", corpus, "--json") == 0
+    assert json.loads(cli.out)["recall_at_5"] == 100
+    icl.Index.build(ROOT / "indexes/sample.toml", "built")
+    monkeypatch.setattr(
+        icl.Index, "open", functools.partial(icl.Index.open, embedder=WordEmbedder())
+    )
+    assert cli("--data", "q.json", "--index", "built", "--json") == 0
+    assert json.loads(cli.out)["recall_at_5"] == 100
+
+
+def test_failed_questions_are_counted_and_explained(cli):
+    cli.lm = FakeLM({"Alien born": icl.LMError("502"), "Frankenstein?": "Mary Wollstonecraft"})
+    assert cli("--limit", 2, "--shots", 0, "--out", "run", "--json") == 0
+    assert (json.loads(cli.out)["failed"], json.loads(cli.out)["em"]) == (1, 50)
+    assert "LMError: 502" in cli.err
+    assert cli("--limit", 1, "--shots", 0) == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--data missing.json", "missing.json"),
+        ("--train missing.json", "missing.json"),
+        ("--load missing.json", "missing.json"),
+        ("--index missing", "holds no index"),
+        ("--method multi-hop", "--method takes"),
+        ("--method dsp,vanilla --save x", "one method"),
+        ("--setting distractor --question Why", "takes no"),
+        ("--limit 0", "--limit"),
+        ("--limt 3", "--limt"),
+    ],
+)
+def test_a_mistake_gets_one_message(cli, flags, message):
+    assert cli(*flags.split(), "--json") != 0
+    assert message in cli.err
+    assert cli.out == ""
+
+
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [
+        ("Qwen/Qwen2.5-7B-Instruct", "dsp"),
+        ("meta-llama/Llama-3.1-8B", "dsp"),
+        ("Qwen/Qwen2.5-0.5B-Instruct", "multihop"),
+        ("HuggingFaceTB/SmolLM2-360M-Instruct", "multihop"),
+        ("tiny-4bit", "multihop"),
+    ],
+)
+def test_the_default_method_suits_the_model(name, method):
+    best = runpy.run_path(str(ROOT / "programs/hotpotqa.py"))["best"]
+    assert best(Setup(None, ModelInfo(name, "chat"), 2, 4, 0, None, None, None)) == method
+
+
+def test_the_dev_set_is_fetched_from_a_stand_in_for_the_hub(tmp_path):
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist([HUB]), file := io.BytesIO())
+    body, fetched = file.getvalue(), []
+
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(200 if self.path.endswith(".parquet") else 404)
+            self.send_header("X-Repo-Commit", "0" * 40)
+            self.send_header("ETag", hashlib.sha256(self.path.encode()).hexdigest())
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+
+        def do_GET(self):
+            fetched.append(self.path)
+            self.do_HEAD()
+            self.wfile.write(body)
+
+    script = (
+        "from promptflow_icl.cli.hotpotqa_setup import Sources\n"
+        "s = Sources('dev', None, None, None, False); print(s.questions[0].text, s.training[0].id)"
+    )
+    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        env = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path)}
+        printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | env)
+        hub.shutdown()
+    assert printed.split() == [b"When?", b"7"]
+    root = "/datasets/hotpotqa/hotpot_qa/resolve/main/distractor/"
+    assert [path for path in fetched if path.endswith(".parquet")] == [
+        f"{root}validation-00000-of-00001.parquet",
+        f"{root}train-00000-of-00002.parquet",
+    ]
+
+
+def run_for_real(folder, *flags):
+    command = [sys.executable, ROOT / "programs/hotpotqa.py", "--json", *flags]
+    return json.loads(subprocess.check_output(command, cwd=folder))
+
+
+@pytest.mark.slow
+def test_the_embedded_default_answers_the_sample(tmp_path):
+    figures = run_for_real(tmp_path, "--limit", "8")
+    assert figures["failed"] == 0
+    assert figures["f1"] > 60
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+def test_all_five_methods_run_on_real_vllm(tmp_path, vllm_url):
+    flags = ["--limit", "3", "--votes", "2", "--queries", "1", "--shots", "2", "--k", "2"]
+    figures = run_for_real(tmp_path, "--lm", vllm_url, "--method", ",".join(METHODS), *flags)
+    assert list(figures) == METHODS
+    for own in figures.values():
+        assert own["n"] == 3
+        assert own["failed"] < 3
+        assert own["tokens_per_question"] > 20
