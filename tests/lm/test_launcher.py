@@ -16,7 +16,8 @@ from promptflow_icl.types import ModelInfo, Prompt, Request
 FAKE = """
 import http.server, json, os, signal, sys
 if sys.argv[2] == "broken":
-    sys.exit("ValueError: why\\n" + "Frame\\n" * 99 + f"Out of memory, with key {os.environ['VLLM_API_KEY']}")
+    print("ValueError: why" + "\\nFrame" * 99, flush=True)
+    sys.exit(f"Out of memory, with key {os.environ['VLLM_API_KEY']}")
 with open(os.environ["RECORD"], "w") as record:
     json.dump([sys.argv[1:], {k: v for k, v in os.environ.items() if k.startswith("VLLM")}], record)
 class Handler(http.server.BaseHTTPRequestHandler):
