@@ -1,11 +1,141 @@
-"""Multihop search."""
+"""Multihop search: score chains of one to four passages, and rank passages by their chains."""
+
+import functools
+import itertools
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
 
 from promptflow_icl.index.corpus import Corpus
-from promptflow_icl.index.ranking import search
+from promptflow_icl.index.features import Array, Candidate, Chain, Features, Pool, Question
+from promptflow_icl.index.ranking import best, excerpt, hybrid, standardised
 from promptflow_icl.index.rerank import Scorer
 from promptflow_icl.types import Passage
 
+Weights: TypeAlias = Mapping[str, float]
+Chains: TypeAlias = dict[Chain, float]
+
+WEIGHTS_FILE = Path(__file__).with_name("weights.json")
+
+_BEAM = (8, 8, 5)  # How many chains of one, two and three passages are made longer.
+_KEPT = 60  # Chains of each length.
+_FOLLOWED = 4  # Chains that get searches of their own, at each of two hops.
+_READ_ALONE = 8
+_READ_AS_HOPS = 12
+_EXCERPT_TERMS = 55
+
 
 def search_chains(corpus: Corpus, question: str, k: int, reranker: Scorer | None) -> list[Passage]:
-    """The k passages most likely to be among those that answer the question together."""
-    return search(corpus, question, k, reranker)
+    """The k passages most likely to be among those that answer the question together.
+
+    A passage's score is that probability.
+    """
+    if k <= 0 or not question.strip():
+        return []
+    asked = Question(corpus, question)
+    if not asked.hits.fused:
+        return []
+    weights = fitted_weights()
+    pool = gather(asked, weights)
+    chains = beam(pool, weights)
+    if reranker is not None and (features := reread(pool, chains, reranker)):
+        chains = dict(zip(chains, weigh(features, weights).tolist(), strict=True))
+    scores = {pool.candidates[place].row: share for place, share in marginals(chains).items()}
+    if k > len(scores):
+        scores |= {row: 0.0 for row in hybrid(corpus, question, k).fused if row not in scores}
+    return best(corpus, scores, k)
+
+
+@functools.cache
+def fitted_weights() -> Weights:
+    return dict(json.loads(WEIGHTS_FILE.read_text(encoding="utf-8")))
+
+
+def weigh(features: Features, weights: Weights) -> Array:
+    return np.array([weights[name] for name in features]) @ np.array(list(features.values()))
+
+
+def gather(question: Question, weights: Weights) -> Pool:
+    """What the question finds, then what its best passages find, then what its best pairs find."""
+    candidates: dict[int, Candidate] = {}
+
+    def grown(found: Iterable[int]) -> Pool:
+        rows = [row for row in dict.fromkeys(found) if row not in candidates]
+        for row, passage in zip(rows, question.corpus.passages(rows), strict=True):
+            candidates[row] = Candidate(question, row, passage)
+        return Pool(question, candidates.values())
+
+    hits = question.hits
+    titles = sorted(question.titles, key=len, reverse=True)[:8]
+    named = [row for title in titles for row in question.titles[title]]
+    pool = grown([*list(hits.fused)[:20], *list(hits.lexical)[:5], *list(hits.dense)[:5], *named])
+    chains: Chains = {(): 0.0}
+    for _ in range(2):
+        chains = _extended(pool, chains, weights, _FOLLOWED)
+        pool = grown(row for chain in chains for row in _leads(pool, chain))
+    return pool
+
+
+def beam(pool: Pool, weights: Weights) -> Chains:
+    """The best chains of each length, with their scores."""
+    level = _extended(pool, {(): 0.0}, weights, _KEPT)
+    chains = dict(level)
+    for width in _BEAM:
+        level = _extended(pool, dict(itertools.islice(level.items(), width)), weights, _KEPT)
+        chains |= level
+    return chains
+
+
+def marginals(chains: Chains) -> dict[int, float]:
+    """For each passage, the probability of all the chains that hold it."""
+    shares: dict[int, float] = {}
+    for chain, share in _softmax(chains).items():
+        for place in chain:
+            shares[place] = min(shares.get(place, 0.0) + share, 1.0)
+    return shares
+
+
+def reread(pool: Pool, chains: Chains, reranker: Scorer) -> Features:
+    return {}
+
+
+def _extended(pool: Pool, chains: Chains, weights: Weights, keep: int) -> Chains:
+    """The best chains that are one passage longer, best first."""
+    longer = {
+        (*chain, place): score + step
+        for chain, score in chains.items()
+        for place, step in enumerate(weigh(pool.steps(chain), weights).tolist())
+        if place not in chain
+    }
+    return {chain: longer[chain] for chain in sorted(longer, key=lambda c: -longer[c])[:keep]}
+
+
+def _leads(pool: Pool, chain: Chain) -> list[int]:
+    """Rows that may come next: those linked, and those with a name and the question's rest."""
+    question, last = pool.question, pool.candidates[chain[-1]]
+    corpus, rest = question.corpus, _unanswered(pool, chain)
+    names = sorted(
+        (name for name in last.names if question.rarity(name)),
+        key=lambda name: (-last.around(name)[0] @ question.weights - question.rarity(name), name),
+    )
+    hits = corpus.lexical(f"{rest} {last.passage.text[:600]}", 4) + corpus.lexical(rest, 2)
+    for name in names[:10]:
+        hits += corpus.lexical(f"{rest} {name}", 2)
+    between = question.hits.vector + corpus.vectors([last.row])[0]
+    hits += corpus.dense(between / (np.linalg.norm(between) or 1), 4)
+    return [*list(last.linked)[:10], *(row for row, _ in hits)]
+
+
+def _unanswered(pool: Pool, chain: Chain) -> str:
+    """The words of the question that no passage of the chain has."""
+    known = set().union(*(pool.candidates[place].terms for place in chain))
+    terms = pool.question.corpus.terms
+    return " ".join(word for word in pool.question.text.split() if set(terms(word)) - known)
+
+
+def _softmax(chains: Chains) -> Chains:
+    odds = np.exp(np.array(list(chains.values())) - max(chains.values()))
+    return dict(zip(chains, (odds / odds.sum()).tolist(), strict=True))
