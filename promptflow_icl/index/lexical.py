@@ -47,6 +47,7 @@ _STOP_WORDS = frozenset(
         "then there these they this to was will with"
     )
 )
+_LARGE = 50_000
 # The breve of й stays: it makes another letter, which the Russian stemmer needs.
 _ACCENTS = re.compile("(?<!и)[\u0300-\u036f]|(?<=и)[\u0300\u0301]|\u00ad")
 # Thai, Lao, Khmer, kana, Han and Hangul, in which spaces do not mark off words.
@@ -150,9 +151,13 @@ class Lexical:
 
     def search(self, text: str, k: int, conditions: Conditions) -> list[tuple[int, float]]:
         words = set(terms(text))
+        common = _STOP_WORDS
+        if self._searcher.num_docs > _LARGE:
+            # A term that most passages have weighs almost nothing, and takes most of the time.
+            common |= {word for word in words if self.idf(word) < math.log(2)}
         clauses = [
             (Occur.Should, Query.term_query(self._schema, "text", word, "freq"))
-            for word in sorted(words - _STOP_WORDS or words)
+            for word in sorted(words - common or words)
         ]
         query = Query.boolean_query(clauses)
         if conditions:

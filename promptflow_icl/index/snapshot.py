@@ -89,7 +89,9 @@ class StoredCorpus:
         self._allowed = snapshot.allowed(conditions) if conditions else None
 
     def __len__(self) -> int:
-        return len(self._snapshot.vectors) if self._allowed is None else int(self._allowed.sum())
+        if self._allowed is None:
+            return len(self._snapshot.vectors)
+        return int(np.count_nonzero(self._allowed))
 
     def lexical(self, query: str, k: int) -> list[tuple[int, float]]:
         return self._snapshot.lexical.search(query, k, self._conditions)

@@ -2,6 +2,7 @@ import math
 
 import pytest
 
+from promptflow_icl.index import lexical
 from promptflow_icl.types import Passage
 from tests.index.word_embedder import build
 
@@ -66,3 +67,13 @@ def test_terms_are_stemmed_and_weighted_by_rarity(corpus):
     assert corpus.terms("Running Tunnels") == ["run", "tunnel"]
     assert corpus.idf("tunnel") == pytest.approx(math.log(1 + 13.5 / 1.5))
     assert corpus.idf("written") == pytest.approx(math.log(1 + 12.5 / 2.5))
+
+
+def test_a_large_index_treats_a_term_in_most_passages_as_a_stop_word(tmp_path, monkeypatch):
+    corpus = build(
+        [Passage(text=t) for t in ("de la mer", "de rien", "de plus")], tmp_path
+    ).corpus()
+    assert len(corpus.lexical("de mer", 5)) == 3
+    monkeypatch.setattr(lexical, "_LARGE", 2)
+    assert [row for row, _ in corpus.lexical("de mer", 5)] == [0]
+    assert len(corpus.lexical("de", 5)) == 3
