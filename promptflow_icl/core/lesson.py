@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from promptflow_icl.template.wording import Template
 from promptflow_icl.types import Example
@@ -20,4 +21,4 @@ class Lesson:
     pools: Mapping[str, tuple[Example, ...]]
     traced: tuple[Example, ...] = ()
     # Steps with this lesson laid over them, so that its examples are checked only once.
-    applied: dict[Any, Any] = field(default_factory=dict, repr=False)
+    applied: WeakKeyDictionary[Any, Any] = field(default_factory=WeakKeyDictionary, repr=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from promptflow_icl.core.draft import Draft, Edit, same_case
@@ -16,7 +16,8 @@ from promptflow_icl.types import LM, Example
 @dataclass(frozen=True, eq=False)
 class Predictor:
     form: Form
-    lm: LM | str | None = None
+    # A spec may hold a password.
+    lm: LM | str | None = field(default=None, repr=False)
     max_tokens: int | None = None
     temperature: float = 0.0
     stop: tuple[str, ...] = ()
@@ -46,12 +47,9 @@ class Predictor:
             return self
         if (taught := lesson.applied.get(self)) is None:
             try:
-                taught = self._apply(lesson)
+                taught = lesson.applied.setdefault(self, self._apply(lesson))
             except DefinitionError as error:
                 raise DataError(f"The saved step '{path}' does not fit: {error}") from error
-            # A step defined inside a program is a new object at every call.
-            lesson.applied.clear()
-            lesson.applied[self] = taught
         assert isinstance(taught, Predictor)
         return taught
 
@@ -62,8 +60,13 @@ class Predictor:
         if missing := lesson.pools.keys() - {edit.name for edit in self.edits}:
             raise DefinitionError(f"it had examples for {min(missing)}, which this step lacks.")
         form = Form(signature, lesson.template)
-        pools = {name: tuple(map(form.conform, pool)) for name, pool in lesson.pools.items()}
-        edits = tuple(replace(e, examples=pools.get(e.name, e.examples)) for e in self.edits)
+        # A pool that is already the step's own stays the same object, and keeps its kNN index.
+        edits = tuple(
+            edit
+            if (pool := lesson.pools.get(edit.name, edit.examples)) is edit.examples
+            else replace(edit, examples=tuple(map(form.conform, pool or ())))
+            for edit in self.edits
+        )
         return replace(self, form=form, edits=edits, traced=tuple(map(form.conform, lesson.traced)))
 
     def draft(self, inputs: Mapping[str, Any], held_out: Example | None) -> Draft:

@@ -161,3 +161,17 @@ def test_two_steps_with_one_name_are_refused(tmp_path):
     one, other = icl.few_shot(pairs("a"))(ask), icl.few_shot(pairs("b"))(ask)
     with pytest.raises(icl.DefinitionError, match="Two different steps"):
         icl.program(lambda q: one(q) + other(q)).save(tmp_path / "x.json")
+
+
+def test_a_knn_pool_is_embedded_once_through_bootstrapping():
+    class Counting(WordEmbedder):
+        pools = 0
+
+        def embed_queries(self, texts):
+            self.pools += len(texts) > 1
+            return super().embed_queries(texts)
+
+    step = icl.knn_demos(pairs("a", "b"), k=1, embedder=(embedder := Counting()))(ask)
+    with icl.using(FakeLM("A-q")):
+        icl.bootstrap(step, pairs("q"))("new")
+    assert embedder.pools == 1

@@ -11,7 +11,7 @@ _SENTENCE_END = re.compile(r"(?<=[a-z0-9)\"”]{2}[.!?])\s+(?=[A-Z\"“])")
 # Words are compared by their first letters, which serves for a stemmer.
 _STEM = 5
 # A sentence's worth is the sum of these. They were set on HotpotQA's tuning questions.
-_OPENS, _HOLDS_ANSWER, _NAMES_OTHER, _EACH_NEW_WORD = 1.5, 2.0, 2.0, 0.5
+_OPENS, _HOLDS_ANSWER, _NAMES_OTHER, _EACH_NEW_WORD = 0.5, 2.0, 2.0, 0.75
 _ENOUGH = 1.5
 
 
