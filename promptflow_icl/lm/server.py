@@ -187,18 +187,15 @@ class ServerLM(Backend):
     async def _body(
         self, served: Served, request: Request, stream: bool, thinks: bool
     ) -> dict[str, Any]:
-        prompt = self._prompt_fields(request.prompt, self._mode == "chat")
-        continues = "prompt" in prompt or "continue_final_message" in prompt
-        after = str(request.prompt) if continues else ""
         body: dict[str, Any] = {
             "model": served.name,
-            **prompt,
+            **self._prompt_fields(request.prompt, self._mode == "chat"),
             "max_tokens": request.max_tokens,
             "temperature": request.temperature,
             "n": request.n,
             "seed": request.seed % 2**63,
             **wire.NEUTRAL_SAMPLING,
-            **wire.constraint_fields(request.constraint, after, served.is_vllm),
+            **wire.constraint_fields(request.constraint, served.is_vllm),
         }
         # The transcript applies every stop, including those that the server is not told.
         if thinks:

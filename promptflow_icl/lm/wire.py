@@ -40,17 +40,12 @@ def defuse(text: str) -> str:
     return _SPECIAL.sub(lambda found: found[0][0] + _JOINER + found[0][1:], encodable(text))
 
 
-def constraint_fields(constraint: Constraint | None, after: str, is_vllm: bool) -> dict[str, Any]:
-    """`after` is the text that the reply continues, if it continues any."""
+def constraint_fields(constraint: Constraint | None, is_vllm: bool) -> dict[str, Any]:
     if constraint is None:
         return {}
-    if constraint.choice:
-        # After "Answer:" a model expects " yes". Its odds for a bare "yes" are mostly noise.
-        space = " " if after[-1:].strip() else ""
-        choices = [space + choice.removeprefix(space) for choice in constraint.choice]
-        return {"structured_outputs": {"choice": choices}}
     if constraint.json is None:
-        return {"structured_outputs": {"regex": constraint.regex}}
+        shape = {"choice": constraint.choice} if constraint.choice else {"regex": constraint.regex}
+        return {"structured_outputs": shape}
     if is_vllm:
         return {"structured_outputs": {"json": dict(constraint.json)}}
     schema = {"name": "output", "schema": dict(constraint.json)}

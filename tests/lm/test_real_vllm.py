@@ -59,11 +59,6 @@ def test_completions_take_many_stops_and_greedy_n(base):
     assert ask(base, COUNTING, max_tokens=2).completions == (Completion(" 5", cut=True),)
 
 
-def test_a_base_prompt_gets_the_choice_that_follows_it(base):
-    reply = ask(base, COUNTING, constraint=Constraint(choice=("0", "5", "9")))
-    assert reply.completions == (Completion(" 5"),)
-
-
 def test_sample_i_has_seed_plus_i(base):
     prompt = Prompt("Once upon a time, a")
     three = ask(base, prompt, lambda _: None, n=3, temperature=1, seed=7, max_tokens=3).completions

@@ -61,15 +61,6 @@ def test_every_sampling_parameter_is_sent_and_extra_body_wins(mock):
     ]
 
 
-@pytest.mark.parametrize(
-    ("mode", "text", "sent"),
-    [("completion", "Answer:", " yes"), ("completion", "Answer:\n", "yes"), ("chat", "A:", "yes")],
-)
-def test_a_choice_that_follows_a_label_begins_with_a_space(mock, mode, text, sent):
-    ask(connect(mock.url, mode=mode), prompt=Prompt(text), constraint=Constraint(choice=("yes",)))
-    assert mock.asked[0]["structured_outputs"] == {"choice": [sent]}
-
-
 def test_greedy_samples_are_asked_for_once(mock):
     assert texts(ask(connect(mock.url), n=3)) == ["Paris"] * 3
     assert [body["n"] for body in mock.asked] == [1]
