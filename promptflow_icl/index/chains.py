@@ -3,18 +3,20 @@
 import functools
 import itertools
 import json
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 from promptflow_icl.index.corpus import Corpus
-from promptflow_icl.index.features import Array, Candidate, Chain, Features, Pool, Question
+from promptflow_icl.index.features import Array, Candidate, Chain, Features, Pool, Question, columns
 from promptflow_icl.index.ranking import best, excerpt, hybrid, standardised
 from promptflow_icl.index.rerank import Scorer
 from promptflow_icl.types import Passage
 
+T = TypeVar("T")
 Weights: TypeAlias = Mapping[str, float]
 Chains: TypeAlias = dict[Chain, float]
 
@@ -23,9 +25,9 @@ WEIGHTS_FILE = Path(__file__).with_name("weights.json")
 _BEAM = (8, 8, 5)  # How many chains of one, two and three passages are made longer.
 _KEPT = 60  # Chains of each length.
 _FOLLOWED = 4  # Chains that get searches of their own, at each of two hops.
-_READ_ALONE = 8
-_READ_AS_HOPS = 12
-_EXCERPT_TERMS = 55
+_SURE = 0.15  # With less variance than this in the passages' probabilities, nothing is reranked.
+_READ_ALONE, _TERMS_ALONE = 5, 60
+_READ_AS_HOPS, _TERMS_AS_HOP = 8, 45
 
 
 def search_chains(corpus: Corpus, question: str, k: int, reranker: Scorer | None) -> list[Passage]:
@@ -99,7 +101,60 @@ def marginals(chains: Chains) -> dict[int, float]:
 
 
 def reread(pool: Pool, chains: Chains, reranker: Scorer) -> Features:
-    return {}
+    """Features of each chain after the reranker has read the likeliest passages and hops.
+
+    There are none if the order is already clear, or if the reranker cannot read the question.
+    """
+    if sum(share * (1 - share) for share in marginals(chains).values()) < _SURE:
+        return {}
+    question = pool.question
+    places = _likeliest(chains, iter, _READ_ALONE)
+    hops = _likeliest(chains, itertools.pairwise, _READ_AS_HOPS)
+    asked = [(question.text, place, _TERMS_ALONE) for place in places]
+    asked += [(_follow_up(pool, one, two), two, _TERMS_AS_HOP) for one, two in hops]
+    pairs = [
+        (query, str(excerpt(question.corpus, pool.candidates[place].passage, query, length)))
+        for query, place, length in asked
+    ]
+    if not (logits := reranker.score(pairs)):
+        return {}
+    alone = dict(zip(places, standardised(logits[: len(places)]), strict=True))
+    as_hop = dict(zip(hops, standardised(logits[len(places) :]), strict=True))
+    unread = min(alone.values())
+
+    def features(chain: Chain) -> dict[str, float]:
+        return {
+            "read.score_before": chains[chain],
+            "read.hop_count": len(chain) - 1,
+            "read.first": alone.get(chain[0], unread),
+            "read.others": sum(alone.get(place, unread) for place in chain[1:]),
+            "read.hops": sum(as_hop.get(hop, 0.0) for hop in itertools.pairwise(chain)),
+            "read.unread_hops": sum(hop not in as_hop for hop in itertools.pairwise(chain)),
+        }
+
+    return columns([features(chain) for chain in chains])
+
+
+def _likeliest(chains: Chains, parts: Callable[[Chain], Iterable[T]], count: int) -> list[T]:
+    """The passages or hops that weigh most. The odds are flattened, to take in long shots."""
+    totals: defaultdict[T, float] = defaultdict(float)
+    for chain, share in _softmax({chain: score / 2 for chain, score in chains.items()}).items():
+        for part in parts(chain):
+            totals[part] += share
+    return sorted(totals, key=lambda part: -totals[part])[:count]
+
+
+def _follow_up(pool: Pool, one: int, two: int) -> str:
+    """The question without the rare words that one passage has, with the name that leads on."""
+    question, known = pool.question, pool.candidates[one].terms
+
+    def answered(word: str) -> bool:
+        terms = question.corpus.terms(word)
+        rare = min(map(question.idf, terms), default=0.0) > question.top_idf / 4
+        return rare and known.issuperset(terms)
+
+    kept = itertools.filterfalse(answered, question.text.rstrip("?").split())
+    return " ".join([*kept, pool.bridges[one, two]]).strip()
 
 
 def _extended(pool: Pool, chains: Chains, weights: Weights, keep: int) -> Chains:

@@ -128,7 +128,7 @@ class Candidate:
         titles = links.mentions(corpus, self.passage.text)
         for title in sorted(titles, key=self.question.rarity, reverse=True):
             if title != self.title:
-                rows.update(dict.fromkeys(titles[title], title))
+                rows |= {row: title for row in titles[title] if row not in rows}
         return rows
 
     def _around(self, key: str) -> tuple[Array, float]:
@@ -151,7 +151,7 @@ class Pool:
         self.bridges: dict[Chain, str] = {}
         self._edges = functools.cache(self._edges_from)
         self._holders = Counter(name for c in self.candidates for name in c.names)
-        self._alone = _columns([c.alone for c in self.candidates])
+        self._alone = columns([c.alone for c in self.candidates])
         self._coverage = {
             name: (np.array([getattr(c, part) for c in self.candidates]), weights)
             for name, part, weights in [
@@ -209,7 +209,7 @@ class Pool:
         return {f"next.{name}": value for name, value in features.items()}
 
     def _edges_from(self, place: int) -> Features:
-        edges = _columns([self._edge(place, other) for other in range(len(self.candidates))])
+        edges = columns([self._edge(place, other) for other in range(len(self.candidates))])
         return edges | {"likeness": self._likeness[place], "remainder": self._remainder[place]}
 
     def _edge(self, place: int, other: int) -> dict[str, float]:
@@ -225,24 +225,26 @@ class Pool:
         there, _ = two.around(bridge) if bridge else (0 * one.found, 0.0)
         back = bool(one.title) and one.title != two.title and f" {one.title} " in two.key
         terms = (one.terms & two.terms).difference(asked)
+        # An author's hyperlink says as much as a mention of a rare title.
+        stated = float(link and not title)
         return {
             "link": link,
-            "link_rarity": link * (rarity(title) if title else 1.0),
-            "link_is_a_name": link and (not title or title in one.names),
+            "link_rarity": stated or link * rarity(title),
+            "link_is_a_name": stated or (link and title in one.names),
             "link_near_question": link * near,
             "link_by_question_word": link and near > 0,
             "link_back": back,
             "link_back_unasked": back * rarity(one.title),
-            "shared_name": rarity(name),
-            "shared_name_is_scarce": rarity(name) / max(self._holders[name] - 1, 1),
+            "shared_name": stated or rarity(name),
+            "shared_name_is_scarce": stated or rarity(name) / max(self._holders[name] - 1, 1),
             "shared_names": math.log1p(len(shared)),
             "shared_word": max(map(rarity, one.name_words & two.name_words), default=0.0),
             "shared_term": max(map(question.idf, terms), default=0.0) / question.top_idf,
             "bridge_near_question": near * rarity(bridge),
             "bridge_sentence": here @ question.word_weights * rarity(bridge),
             "bridge_sentence_adds": (there - one.found).clip(0) @ question.weights,
-            "title_shared": question.share(two.title_terms, terms),
-            "title_explained": question.share(two.title_terms, one.terms, asked) ** 2,
+            "title_shared": stated or question.share(two.title_terms, terms),
+            "title_explained": stated or question.share(two.title_terms, one.terms, asked) ** 2,
             "subject_shared": question.share(two.subject, terms),
             "subject_explained": question.share(two.subject, one.terms, asked) ** 2,
             "subject_shared_back": question.share(one.subject, terms),
@@ -268,5 +270,5 @@ def _reciprocal_rank(ranked: dict[int, float], row: int) -> float:
     return 2 / (2 + list(ranked).index(row)) if row in ranked else 0.0
 
 
-def _columns(rows: list[dict[str, float]]) -> Features:
+def columns(rows: list[dict[str, float]]) -> Features:
     return dict(zip(rows[0], np.array([list(row.values()) for row in rows], float).T, strict=True))

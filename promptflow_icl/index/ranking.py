@@ -10,9 +10,9 @@ from promptflow_icl.index.rerank import Scorer
 from promptflow_icl.types import Passage, Vectors
 
 _DEPTH = 50
-_RERANKED = 12
-_EXCERPT_TERMS = 100
-_DENSE_WEIGHT = 0.8
+_RERANKED = 10
+_EXCERPT_TERMS = 80
+_DENSE_WEIGHT = 0.7
 _RERANKER_WEIGHT = 0.6
 _CLEAR_LEAD = 0.8  # The most that the second may score, as a share of the first.
 
@@ -100,6 +100,8 @@ def excerpt(corpus: Corpus, passage: Passage, query: str, length: int) -> Passag
 
 def standardised(scores: Sequence[float]) -> list[float]:
     """Scores as deviations from their mean, which puts every reranker on one scale."""
+    if not scores:
+        return []
     mean, spread = statistics.fmean(scores), statistics.pstdev(scores)
     return [(score - mean) / (spread or 1.0) for score in scores]
 

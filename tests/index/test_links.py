@@ -35,7 +35,9 @@ def test_a_title_inside_a_longer_one_is_no_mention(tmp_path):
 
 
 def test_a_title_is_found_in_text_without_spaces(tmp_path):
-    assert mentions(titled(tmp_path, "上海", "北京大学"), "他毕业于北京大学。") == {"北 京 大 学": [1]}
+    assert mentions(titled(tmp_path, "上海", "北京大学"), "他毕业于北京大学。") == {
+        "北 京 大 学": [1]
+    }
 
 
 def test_a_title_that_many_chunks_share_gives_only_its_first_few(tmp_path):
