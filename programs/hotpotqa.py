@@ -47,18 +47,20 @@ def vanilla(s: Setup) -> QA:
 
 def retrieve_read(s: Setup) -> QA:
     """One search for the question, then an answer."""
-    return icl.retrieve(s.index, k=s.k)(voted(s)(shown(s)(answer)))
+    return icl.retrieve(s.index, k=s.k or 4)(voted(s)(shown(s)(answer)))
 
 
 def self_ask(s: Setup) -> QA:
     """The model asks itself follow-up questions, and answers each from a search."""
-    return icl.self_ask(s.index, follow_ups=s.hops, k=s.k)(voted(s)(shown(s)(answer)))
+    return icl.self_ask(s.index, follow_ups=s.hops, k=s.k or 4)(voted(s)(shown(s)(answer)))
 
 
 def multihop(s: Setup) -> QA:
     """Chains of passages. A large model adds queries of its own; a small one's find nothing new."""
     queries = int(s.model_is_large) if s.queries is None else s.queries
-    return icl.multihop(s.index, s.hops, k=s.k, queries=queries)(voted(s)(shown(s)(answer)))
+    likely = None if s.k else 0.2  # Each unlikely passage distracts a small reader.
+    search = icl.multihop(s.index, s.hops, k=s.k or 4, queries=queries, min_score=likely)
+    return search(voted(s)(shown(s)(answer)))
 
 
 def dsp(s: Setup) -> QA:
@@ -67,7 +69,7 @@ def dsp(s: Setup) -> QA:
     def over(index: icl.Retriever, queries: int, votes: int) -> QA:
         demonstrate = icl.few_shot(s.train, k=16 if s.shots is None else s.shots, seed=s.seed)
         hop = icl.chain_of_thought()(search_query)
-        search = icl.multihop(index, s.hops, k=s.k, queries=queries, query=hop)
+        search = icl.multihop(index, s.hops, k=s.k or 5, queries=queries, query=hop)
         predict = icl.self_consistency(n=votes)
         return search(predict(icl.chain_of_thought()(demonstrate(answer))))
 

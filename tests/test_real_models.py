@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 import promptflow_icl as icl
-from tests.helpers import films, returning
+from tests.helpers import Shelf, returning
 
 pytestmark = pytest.mark.slow
 
@@ -65,7 +65,7 @@ def test_a_search_leads_to_the_answer(search):
     context = [icl.Passage(title="Jaws", text="Jaws was made by director Steven Spielberg.")]
     demo = icl.Example({"context": context, "question": "Who made Jaws?"}, "Steven Spielberg")
 
-    @search(films(), k=1)
+    @search(Shelf(Alien="Alien was made by director Ridley Scott.", Tea="Tea is made hot."), k=1)
     @icl.few_shot([demo])
     @icl.step(max_tokens=24, stop="\n")
     def answer(context: list[icl.Passage], question: str) -> str: ...

@@ -75,7 +75,7 @@ def main(methods: Mapping[str, Method], best: Callable[[Setup], str], default_lm
         question: Annotated[str | None, _flag("Answer this one, and show its hops.")] = None,
         lm: LMFlag = None,
         hops: Annotated[int, _flag("Rounds of search (2).", min=1, max=16)] = 2,
-        k: Annotated[int, _flag("Passages to read (4).", min=1, max=100)] = 4,
+        k: Annotated[int | None, _flag("Passages to read.", min=1, max=100)] = None,
         shots: Annotated[int | None, _flag("Demonstrations to show.", min=0, max=32)] = None,
         votes: Annotated[int | None, _flag("Answers to vote among.", min=1, max=1024)] = None,
         queries: Annotated[int | None, _flag("Model-written queries a hop.", min=0)] = None,

@@ -93,12 +93,12 @@ class Sources:
 
 @dataclass(frozen=True)
 class Setup:
-    """`k` passages are read. `shots`, `votes` and `queries` are None unless their flags are set."""
+    """`k`, `shots`, `votes` and `queries` are None unless their flags are set."""
 
     sources: Sources
     model: ModelInfo
     hops: int
-    k: int
+    k: int | None
     seed: int
     shots: int | None
     votes: int | None

@@ -94,12 +94,14 @@ def searching(
     find: Callable[[Call], Sequence[Passage]],
     *,
     k: int,
+    min_score: float | None = None,
     steps: Sequence[Step[..., Any]] = (),
     on: On = None,
     **settings: Any,
 ) -> SearchStrategy:
     """A strategy that gives the step the first k passages from `find`, and traces all of them.
 
+    After the first two, those that score under `min_score` are left out.
     `Notes` among them are shown to the step after the k, and do not count as found.
     """
     check_count("k", k)
@@ -121,10 +123,15 @@ def searching(
             found = list(find(call))
             notes = [passage for passage in found if isinstance(passage, Notes)]
             call.trace.ranked = [passage for passage in found if passage not in notes]
-            call.trace.passages = call.trace.ranked[:k]
+            call.trace.passages = [
+                passage
+                for rank, passage in enumerate(call.trace.ranked[:k])
+                if rank < 2 or min_score is None or passage.score >= min_score
+            ]
             return call.proceed(**{first: [*call.trace.passages, *notes]})
 
-        wrapper = Wrapper(name, around, first, tuple(steps), {"k": k, "on": on, **settings})
+        options = {"k": k, "min_score": min_score, "on": on, **settings}
+        wrapper = Wrapper(name, around, first, tuple(steps), options)
         return replace(step, wrappers=(wrapper, *step.wrappers))
 
     return cast(SearchStrategy, decorate)

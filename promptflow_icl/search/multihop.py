@@ -30,6 +30,7 @@ def multihop(
     queries: int = 1,
     query: Step[..., Any] = next_query,
     chains: bool = True,
+    min_score: float | None = None,
     on: On = None,
 ) -> SearchStrategy:
     """Fill the step's context with k passages, from up to `hops` rounds of search.
@@ -37,6 +38,8 @@ def multihop(
     The first hop searches for the question, along chains of passages if the index has them. In
     each later hop the model writes `queries` queries; with 0, no model is called. The search ends
     early when the model writes "None" or repeats itself.
+
+    A chain search scores by probability, so `min_score=0.2` spares the reader unlikely passages.
     """
     check_count("hops", hops, most=MAX_HOPS)
     check_count("queries", queries, least=0)
@@ -58,7 +61,8 @@ def multihop(
         return findings.ranked()
 
     settings: dict[str, Any] = {"hops": hops, "queries": queries, "chains": chains}
-    return searching("multihop", find, k=k, steps=writers, on=on, index=identity(index), **settings)
+    settings |= {"index": identity(index), "min_score": min_score}
+    return searching("multihop", find, k=k, steps=writers, on=on, **settings)
 
 
 def _sampled(n: int) -> Strategy:

@@ -100,7 +100,7 @@ def test_a_rerun_resumes_and_other_settings_are_refused(cli):
     assert cli(*flags, "--limit", 3) == 0
     assert (json.loads(cli.out)["n"], len(cli.lm.requests)) == (3, 2)
     assert cli(*flags, "--limit", 3, "--k", 2) == 1
-    assert "k was 4, and is now 2" in cli.err
+    assert "k was None, and is now 2" in cli.err
     assert (len(records("run")), cli.lm.requests) == (3, [])
 
 

@@ -56,6 +56,10 @@ def test_multihop_uses_chains_where_the_index_has_them():
 
     shelf = Chained(A="alien", B="other")
     assert titles(run(icl.multihop(shelf, queries=0)(answer), ["x"], "alien")[0]) == ["B", "A"]
+    shelf.passages = [icl.Passage(title=str(p), text="x", score=p) for p in (0, 0.2, 0.01, 0.9)]
+    likely = icl.multihop(shelf, queries=0, min_score=0.1)(answer)
+    assert titles(run(likely, ["x"], "alien")[0]) == ["0.9", "0.01", "0.2"]
+    shelf = Chained(A="alien", B="other")
     unchained = icl.multihop(shelf, queries=0, chains=False)(answer)
     assert titles(run(unchained, ["x"], "alien")[0]) == ["A"]
 
