@@ -57,7 +57,7 @@ def fitted_weights() -> Weights:
 
 
 def weigh(features: Features, weights: Weights) -> Array:
-    return np.array([weights[name] for name in features]) @ np.array(list(features.values()))
+    return np.array(np.dot([weights[name] for name in features], list(features.values())))
 
 
 def gather(question: Question, weights: Weights) -> Pool:

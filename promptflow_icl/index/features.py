@@ -1,7 +1,7 @@
-"""The evidence that a passage starts a chain, or continues one. None of it needs a model.
+"""The evidence that a passage starts a chain, or continues one. None of it runs a model.
 
 Every feature is a share, a rank or a deviation, so that one set of weights serves any corpus
-and embedder. docs/search.md lists them.
+and embedder. weights.json has the weight of each, by name.
 """
 
 import functools
@@ -148,6 +148,7 @@ class Pool:
 
     def __init__(self, question: Question, candidates: Iterable[Candidate]) -> None:
         self.question, self.candidates = question, list(candidates)
+        # The name that leads from one passage to another, for each hop that has been weighed.
         self.bridges: dict[Chain, str] = {}
         self._edges = functools.cache(self._edges_from)
         self._holders = Counter(name for c in self.candidates for name in c.names)
@@ -259,11 +260,11 @@ def _padded(text: str) -> str:
 
 def _shares(weights: Iterable[float]) -> Array:
     array = np.array(list(weights), float)
-    return array / (array.sum() or 1.0)
+    return np.array(array / (array.sum() or 1.0))
 
 
 def _deviations(values: Array) -> Array:
-    return (values - values.mean()) / (values.std() or 1.0)
+    return (values - float(values.mean())) / (float(values.std()) or 1.0)
 
 
 def _reciprocal_rank(ranked: dict[int, float], row: int) -> float:
