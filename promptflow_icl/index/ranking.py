@@ -13,7 +13,7 @@ _DEPTH = 50
 _RERANKED = 10
 _EXCERPT_TERMS = 80
 _DENSE_WEIGHT = 0.7
-_RERANKER_WEIGHT = 0.6
+_RERANKER_WEIGHT = 1.2
 _CLEAR_LEAD = 0.8  # The most that the second may score, as a share of the first.
 
 # A full stop after an initial ends no sentence. Text with no stops is cut every 300 characters.
