@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
 
 from promptflow_icl.core.call import Call, Wrapper
@@ -23,6 +23,13 @@ Owner = TypeVar("Owner")
 
 class Notes(Passage):
     """What a strategy has worked out, in the shape of a passage."""
+
+
+@dataclass(frozen=True)
+class Live:
+    """A setting that can change after the step is defined, and is read when a run starts."""
+
+    read: Callable[[], Any]
 
 
 class Strategy(Protocol):

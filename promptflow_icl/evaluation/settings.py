@@ -1,7 +1,7 @@
 """What makes two runs of a program the same run."""
 
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from promptflow_icl.core.draft import digest
@@ -9,6 +9,7 @@ from promptflow_icl.core.predictor import Predictor
 from promptflow_icl.core.saved import as_json
 from promptflow_icl.core.scope import as_lm, current_lm
 from promptflow_icl.core.step import Step
+from promptflow_icl.core.strategy import Live
 from promptflow_icl.types import LM
 
 
@@ -18,9 +19,9 @@ def describe(program: Step[..., Any]) -> dict[str, Any]:
     for path, step, _ in program.walk():
         own: dict[str, Any] = {"strategies": [wrapper.name for wrapper in step.wrappers]}
         for wrapper in step.wrappers:
-            own[wrapper.name] = dict(wrapper.settings)
+            own[wrapper.name] = _now(wrapper.settings)
         if isinstance(body := step.body, Predictor):
-            own |= {edit.name: dict(edit.settings) for edit in body.edits}
+            own |= {edit.name: _now(edit.settings) for edit in body.edits}
             own |= {
                 "model": describe_lm(current_lm() if body.lm is None else as_lm(body.lm)),
                 "options": [body.max_tokens, body.temperature, body.stop],
@@ -34,8 +35,16 @@ def describe(program: Step[..., Any]) -> dict[str, Any]:
     return steps
 
 
+def _now(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: value.read() if isinstance(value, Live) else value for key, value in settings.items()
+    }
+
+
 def describe_lm(lm: LM) -> str:
-    return f"{lm.info.name} ({lm.info.mode})"
+    """Not a server's address: a run may resume on the same model at another port."""
+    options = getattr(lm, "options", None)
+    return f"{lm.info.name} ({lm.info.mode}{f', options {digest(options)}' if options else ''})"
 
 
 def describe_function(function: Callable[..., Any]) -> str:

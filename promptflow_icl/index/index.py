@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import os
 import threading
@@ -188,6 +189,14 @@ class Index:
     def info(self) -> Manifest:
         """What the whole index holds, and how it was made."""
         return self._folder.snapshot().manifest
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes when a search could: an evaluation records it, so that it mixes no results."""
+        snapshot = self._folder.snapshot()
+        made = snapshot.manifest.recipe.model_dump(exclude={"sources"})
+        files = [(name, file.digest) for name, file in snapshot.store.files().items()]
+        return hashlib.sha256(repr([made, files, self._filters]).encode()).hexdigest()[:16]
 
     @property
     def recipe(self) -> Recipe:

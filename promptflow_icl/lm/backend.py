@@ -1,9 +1,9 @@
 """What `connect` gives: a language model that can be closed."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from typing import Self
+from typing import Any, Self
 
 from promptflow_icl.types import ModelInfo, Prompt, Reply, Request
 
@@ -19,6 +19,11 @@ class Backend(ABC):
     @abstractmethod
     def identity(self) -> str:
         """Everything but the request that decides a reply. It holds no key."""
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """Those of the caller's options that change a reply."""
+        return {}
 
     @abstractmethod
     def count_tokens(self, prompt: Prompt, /) -> int: ...

@@ -7,9 +7,10 @@ import sqlite3
 import threading
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, InvalidStateError
 from pathlib import Path
+from typing import Any
 
 from promptflow_icl.errors import DataError, Error
 from promptflow_icl.files import PathLike, naming
@@ -91,6 +92,10 @@ class CachedLM(Backend):
     @property
     def identity(self) -> str:
         return self._inner.identity
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        return self._inner.options
 
     def count_tokens(self, prompt: Prompt, /) -> int:
         return self._inner.count_tokens(prompt)

@@ -69,6 +69,10 @@ class ServerLM(Backend):
         settings = [served.name, served.root, self._mode, self._template, self._extra]
         return json.dumps([self._origin(), *settings], sort_keys=True)
 
+    @property
+    def options(self) -> Mapping[str, Any]:
+        return self._template | self._extra
+
     def count_tokens(self, prompt: Prompt, /) -> int:
         async def count() -> int:
             async with self._endpoint.call(queue=False):

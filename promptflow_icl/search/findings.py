@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from promptflow_icl.core.strategy import Live
 from promptflow_icl.core.trace import Trace
 from promptflow_icl.errors import DefinitionError
 from promptflow_icl.types import ChainRetriever, Passage, Retriever
@@ -59,14 +60,14 @@ class Findings:
         return list(chosen.values())[: self._depth]
 
 
-def identity(index: Retriever) -> str:
-    """What an evaluation records of a retriever, to notice that it has changed."""
+def identity(index: Retriever) -> Live:
+    """What an evaluation records of a retriever, as it is then, to notice that it has changed."""
     if not callable(getattr(index, "search", None)):
         raise DefinitionError(
             f"Expected an index, or any object with search(query, k), and got {index!r:.80}. "
             "Open a saved one with icl.Index.open(path)."
         )
-    return str(getattr(index, "fingerprint", type(index).__name__))
+    return Live(lambda: str(getattr(index, "fingerprint", type(index).__name__)))
 
 
 def _gist(query: str) -> str:

@@ -9,7 +9,7 @@ import pytest
 import promptflow_icl as icl
 from promptflow_icl.evaluation.scores import summarise
 from promptflow_icl.testing import FakeLM
-from tests.helpers import answer, ask, films, pairs
+from tests.helpers import WordEmbedder, answer, ask, films, pairs
 
 EXAMPLES = pairs("one", "two", "six", "ten")
 RIGHT = {name: f"A-{name}" for name in ("one", "two", "six", "ten")}
@@ -66,6 +66,26 @@ def test_another_model_is_another_run(tmp_path):
     evaluated(RIGHT, out=tmp_path)
     with icl.using(FakeLM("x", mode="completion")), pytest.raises(icl.DataError, match="model was"):
         icl.evaluate(ask, EXAMPLES, out=tmp_path)
+
+
+def test_other_model_options_are_another_run(tmp_path):
+    evaluated(RIGHT, out=tmp_path)
+    (lm := FakeLM(RIGHT)).options = {"top_p": 0.5}
+    with icl.using(lm), pytest.raises(icl.DataError, match="model was"):
+        icl.evaluate(ask, EXAMPLES, out=tmp_path)
+
+
+def test_an_updated_index_is_another_run_and_a_rebuilt_one_is_not(tmp_path):
+    def built(name):
+        passages = films().passages
+        return icl.Index.build(passages, tmp_path / name, embedder=WordEmbedder(), reranker=None)
+
+    evaluated(RIGHT, icl.retrieve(built("first"))(answer), out=tmp_path / "run")
+    program = icl.retrieve(index := built("again"))(answer)
+    assert evaluated(RIGHT, program, out=tmp_path / "run")[1].requests == []
+    index.update(films().passages[1:])
+    with pytest.raises(icl.DataError, match="index was"):
+        evaluated(RIGHT, program, out=tmp_path / "run")
 
 
 def test_someone_elses_records_are_left_alone(tmp_path):

@@ -37,6 +37,10 @@ class OwnParagraphs:
 
     index: "Index"
 
+    @property
+    def fingerprint(self) -> str:
+        return self.index.fingerprint
+
     def search(self, query: str, k: int, /) -> list[Passage]:
         return self._view().search(query, k)
 

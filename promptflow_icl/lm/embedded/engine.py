@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from promptflow_icl.errors import Error, LMUnavailable, needs_extra
 from promptflow_icl.lm.backend import Backend
 from promptflow_icl.lm.hardware import import_torch
+from promptflow_icl.lm.turns import thinking_switch
 from promptflow_icl.lm.worker import Job, Worker, compute
 from promptflow_icl.types import ModelInfo, Prompt, Reply, Request
 
@@ -52,6 +53,10 @@ class EmbeddedLM(Backend):
     def identity(self) -> str:
         model = self._loaded().model
         return repr((model.version, model.info, self._thinking))
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        return thinking_switch(self._thinking)
 
     def count_tokens(self, prompt: Prompt, /) -> int:
         return len(self._loaded().model.vocabulary.encode(prompt, self._thinking))
