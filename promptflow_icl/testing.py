@@ -17,6 +17,7 @@ class FakeLM:
     `replies` is one reply for every sample, a list that is used up sample by sample, a mapping
     from text in the prompt to the reply, or a function of the prompt's text. Of several keys,
     the one that ends latest in the prompt wins, so the question counts and not a demonstration.
+    Asked to rank, it finds the candidate that equals its reply by far the likeliest.
     """
 
     def __init__(
@@ -44,6 +45,11 @@ class FakeLM:
     ) -> Future[Reply]:
         self.requests.append(request)
         completions = tuple(self._next(str(request.prompt)) for _ in range(request.n))
+        if request.candidates:
+            completions = tuple(
+                Completion(text, logprobs=(-0.1 if text == completions[0].text else -5.0,))
+                for text in request.candidates
+            )
         if on_text:
             for character in completions[0].text:
                 on_text(character)

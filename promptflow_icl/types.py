@@ -82,6 +82,8 @@ class Prompt:
     messages: tuple[Message, ...] = ()
     # The caller's own words within the prompt. A model that cannot read them must say so.
     essential: str = ""
+    # Whether a last turn by the assistant has ended, as when its ending is scored.
+    closed: bool = False
 
     def __str__(self) -> str:
         return self.text or "\n\n".join(message.content for message in self.messages)
@@ -108,6 +110,10 @@ class Request:
     seed: int = 0
     stop: tuple[str, ...] = ()
     constraint: Constraint | None = None
+    # Above 1, the one sample is the best of that many beams.
+    beams: int = 1
+    # If given, nothing is generated: the reply has these texts, each with its `logprobs`.
+    candidates: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -136,6 +142,7 @@ class Completion:
 
     text: str
     cut: bool = False
+    logprobs: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -52,13 +52,14 @@ class ReplyStore:
 
     def get(self, key: bytes) -> Reply | None:
         for (stored,) in self._execute("SELECT reply FROM replies WHERE key = ?", key):
-            texts, notes = json.loads(stored)
-            return Reply(tuple(map(Completion, texts)), cached=True, notes=tuple(notes))
+            samples, notes = json.loads(stored)
+            completions = (Completion(text, logprobs=tuple(scores)) for text, scores in samples)
+            return Reply(tuple(completions), cached=True, notes=tuple(notes))
         return None
 
     def put(self, key: bytes, reply: Reply) -> None:
         if all(sample.text.strip() and not sample.cut for sample in reply.completions):
-            stored = json.dumps([[sample.text for sample in reply.completions], reply.notes])
+            stored = json.dumps([[(s.text, s.logprobs) for s in reply.completions], reply.notes])
             self._execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", key, stored)
 
     def close(self) -> None:

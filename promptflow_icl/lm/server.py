@@ -8,9 +8,11 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any, Literal
 
+from promptflow_icl.errors import LMError
 from promptflow_icl.lm import loop, wire
 from promptflow_icl.lm.backend import Backend
 from promptflow_icl.lm.endpoint import Endpoint, Rejected
+from promptflow_icl.lm.scoring import score
 from promptflow_icl.lm.served import Served, find_model
 from promptflow_icl.lm.transcript import THINK, THINKING_ROOM, Transcript
 from promptflow_icl.lm.turns import chat_arguments, thinking_switch
@@ -147,6 +149,8 @@ class ServerLM(Backend):
         usage = Usage()
         async with self._endpoint.call():
             served = await self._discovered()
+            if request.candidates:
+                return await score(served, request, self._fields_to_score)
             while len(samples) < wanted:  # Some servers ignore n.
                 rest = replace(request, n=wanted - len(samples), seed=request.seed + len(samples))
                 with served.checking_name():
@@ -201,6 +205,10 @@ class ServerLM(Backend):
             **wire.NEUTRAL_SAMPLING,
             **wire.constraint_fields(request.constraint, served.is_vllm),
         }
+        if request.beams > 1:
+            if not served.is_vllm:
+                raise LMError(f"Beam search needs vLLM, and {self._endpoint.url} is not one.")
+            body |= {"use_beam_search": True, "n": request.beams}
         # The transcript applies every stop, including those that the server is not told.
         if thinks:
             body["max_tokens"] += await self._room_to_think(served, request)
@@ -224,6 +232,13 @@ class ServerLM(Backend):
             return {"prompt": wire.defuse(str(prompt))}
         fields = chat_arguments(prompt, wire.defuse, self._takes_system)
         return {**fields, "chat_template_kwargs": self._template} if self._template else fields
+
+    def _fields_to_score(self, prompt: Prompt) -> dict[str, Any]:
+        """A candidate follows the prompt at once, which leaves no place for a thought."""
+        fields = self._prompt_fields(prompt, self._mode == "chat")
+        if self._mode == "chat":
+            fields["chat_template_kwargs"] = self._template | thinking_switch(False)
+        return fields
 
     def _refuses_system(self, error: Rejected) -> bool:
         if refuses := bool(re.search(r"system role|roles must alternate", str(error), re.I)):

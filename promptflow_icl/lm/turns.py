@@ -14,7 +14,8 @@ def chat_arguments(prompt: Prompt, escape: Callable[[str], str], system: bool) -
     messages = [{"role": turn.role, "content": escape(turn.content)} for turn in turns]
     if turns[-1].role != "assistant":
         return {"messages": messages}
-    return {"messages": messages, "continue_final_message": True, "add_generation_prompt": False}
+    goes_on = not prompt.closed
+    return {"messages": messages, "continue_final_message": goes_on, "add_generation_prompt": False}
 
 
 def thinking_switch(thinking: bool | None) -> dict[str, bool]:

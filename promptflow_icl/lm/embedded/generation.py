@@ -1,5 +1,6 @@
 """Generation: the samples of many requests, decoded together."""
 
+import functools
 import json
 import re
 import time
@@ -14,6 +15,7 @@ from promptflow_icl.errors import ContextOverflow, LMError
 from promptflow_icl.lm.embedded.grammar import Grammars, Guide
 from promptflow_icl.lm.embedded.model import Model
 from promptflow_icl.lm.embedded.network import Prefill
+from promptflow_icl.lm.embedded.scoring import score, search_beams
 from promptflow_icl.lm.embedded.spelling import Speller
 from promptflow_icl.lm.transcript import THINK, THINKING_ROOM, Transcript
 from promptflow_icl.lm.worker import Job
@@ -58,7 +60,8 @@ class Generator:
         """Check and tokenize a request. Any thread may call this."""
         info, words, constraint = self.model.info, self.model.vocabulary, request.constraint
         # A constraint holds from the first token, which leaves no place for a thought.
-        tokens = words.encode(request.prompt, False if constraint else thinking)
+        direct = constraint or request.candidates
+        tokens = words.encode(request.prompt, False if direct else thinking)
         context = info.context or 2**31
         room = context if info.mode == "seq2seq" else context - len(tokens)
         if len(tokens) > context or room < 1:
@@ -91,6 +94,9 @@ class Generator:
         for job in jobs:
             task, request = job.item, job.item.request
             task.started = time.monotonic()
+            if request.candidates or request.beams > 1:
+                self._run_alone(job)
+                continue
             if not _wanted(job) or not (read := network.read(task.tokens, lambda: _wanted(job))):  # noqa: B023
                 continue
             count = request.n if request.temperature > 0 else 1
@@ -102,6 +108,22 @@ class Generator:
                     rows.append((sample, read))
         if rows:
             self._decode(rows)
+
+    def _run_alone(self, job: Job[Task, Reply]) -> None:
+        task, wanted = job.item, functools.partial(_wanted, job)
+        try:
+            if task.request.candidates:
+                result = score(self.model, task.request, task.tokens, wanted)
+            else:
+                [best], usage = search_beams(
+                    self.model, task.request, task.tokens, task.room, wanted
+                )
+                if speller := self.model.vocabulary.speller:
+                    best = replace(best, text=_respell(speller, task, best.text))
+                result = [best], usage
+        except LMError as error:
+            return job.fail(error)
+        return job.finish(Reply(tuple(result[0]), result[1], notes=task.notes)) if result else None
 
     def _decode(self, rows: list[tuple["_Sample", Prefill]]) -> None:
         batch = self.model.network.batch([prefill for _, prefill in rows])

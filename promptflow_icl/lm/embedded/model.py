@@ -32,14 +32,15 @@ def load(name: str, device: str | None, mode: Mode | None) -> Model:
     folder = Path(name).expanduser()
     if not folder.is_dir() and (name[0] in "./~" or name.count("/") > 1):
         raise LMUnavailable(f"There is no model folder at {name}.")
-    source = str(folder) if folder.is_dir() else name
+    source = str(folder.resolve()) if folder.is_dir() else name
+    adapter = (folder / "adapter_config.json").is_file()
     device = pick_device(torch, device)
     try:
         torch.empty(1, device=device)
     except (AssertionError, RuntimeError, ImportError) as error:
         raise LMUnavailable(f"Device '{device}' cannot be used: {_gist(error)}.") from error
     try:
-        tokenizer, module = _read(source, device)
+        tokenizer, module = _adapted(folder, device) if adapter else _read(source, device)
     except Exception as error:  # The hub, the parsers and torch each have errors of their own.
         raise LMUnavailable(
             f"Cannot load the model '{name}': {_gist(error)}. hf: takes the name or folder of a "
@@ -66,6 +67,18 @@ def _revision(source: str) -> str:
         return Path(config).parent.name
     files = sorted(file for file in Path(source).resolve().iterdir() if file.suffix in _MODEL_FILES)
     return repr([(str(file), file.stat().st_mtime_ns) for file in files])
+
+
+def _adapted(folder: Path, device: str) -> tuple[Any, Any]:
+    """A LoRA adapter, merged into the model that it was trained on."""
+    import peft
+
+    if not (folder / "adapter_model.safetensors").is_file():  # peft would turn to a pickle.
+        raise ValueError("it has no adapter_model.safetensors")
+    config = peft.LoraConfig.from_pretrained(folder)
+    tokenizer, module = _read(config.base_model_name_or_path, device)
+    adapted = peft.PeftModel.from_pretrained(module, folder, config=config)
+    return tokenizer, adapted.merge_and_unload().eval()
 
 
 def _read(source: str, device: str) -> tuple[Any, Any]:

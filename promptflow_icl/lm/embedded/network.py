@@ -1,7 +1,6 @@
 """The forward passes: read each prompt alone, with no padding, then extend many together.
 
-This file knows tokens and logits, and nothing of sampling. Scoring a continuation is the same
-two calls, with the next tokens given instead of drawn.
+This file knows tokens and logits, and nothing of sampling.
 """
 
 import copy
@@ -91,6 +90,41 @@ class Network:
     def batch(self, rows: Sequence[Prefill]) -> "Padded | Separate":
         """Rows to extend together. A prefill may stand in several of them."""
         return Padded(self, rows) if self._plain else Separate(self, rows)
+
+    def likelihoods(
+        self, tokens: Sequence[int], read: Prefill, rests: Sequence[Sequence[int]]
+    ) -> list[tuple[float, ...]]:
+        """The log-probability of each token of each continuation of `tokens`, already `read`."""
+        first = torch.from_numpy(read.logits).log_softmax(-1)
+        found = [[first[rest[0]].item()] for rest in rests]
+        longer = sorted((n for n, r in enumerate(rests) if r[1:]), key=lambda n: -len(rests[n]))
+        while longer:
+            width = len(rests[longer[0]])
+            size = max(1, min(_CHUNK // width, self.batch_bytes() // (2 * read.nbytes or 1)))
+            group, longer = longer[:size], longer[size:]
+            # Padding on the right needs no mask: no token attends to what comes after it.
+            rows = self.tensor([[*rests[n], *[0] * (width - len(rests[n]))] for n in group])
+            logits = self._after(tokens, read, rows[:, :-1]).float()
+            picked = logits.log_softmax(-1).gather(-1, rows[:, 1:, None])[..., 0].tolist()
+            for n, own in zip(group, picked, strict=True):
+                found[n] += own[: len(rests[n]) - 1]
+        return list(map(tuple, found))
+
+    def _after(self, tokens: Sequence[int], read: Prefill, rows: Any) -> Any:
+        """The logits at every token of the rows, which all follow the one prompt."""
+
+        def shared(states: States) -> Any:
+            return _cache([state.expand(len(rows), -1, -1, -1) for state in states])
+
+        if self.seq2seq:
+            blank = read.cross[0].new_zeros(1).expand(len(rows), read.cross[0].shape[-2], 1)
+            cache = EncoderDecoderCache(shared(read.states), shared(read.cross))
+            inputs = {"decoder_input_ids": rows, "encoder_outputs": (blank,)}
+            return self.module(**inputs, **{self._cache_name: cache}, use_cache=True).logits
+        if self._plain:
+            return self.module(input_ids=rows, **{self._cache_name: shared(read.states)}).logits
+        whole = torch.cat([self.tensor([tokens]).expand(len(rows), -1), rows], dim=1)
+        return self.module(input_ids=whole, use_cache=False).logits[:, len(tokens) :]
 
     def forward(self, tokens: Sequence[Sequence[int]], cache: Any, **inputs: Any) -> Any:
         """The logits after each row's last token, as a NumPy array. It extends `cache`."""

@@ -1,0 +1,68 @@
+"""The two requests that do not sample: the likelihood of candidates, and beam search."""
+
+from collections.abc import Callable
+
+import torch
+
+from promptflow_icl.errors import ContextOverflow
+from promptflow_icl.lm.candidates import extended, shared_length
+from promptflow_icl.lm.embedded.model import Model
+from promptflow_icl.lm.transcript import Transcript
+from promptflow_icl.types import Completion, Prompt, Request, Usage
+
+
+def score(
+    model: Model, request: Request, tokens: list[int], wanted: Callable[[], bool]
+) -> tuple[list[Completion], Usage] | None:
+    """The prompt is read once for all the candidates. None if it stopped being `wanted`."""
+    words = model.vocabulary
+    if model.network.seq2seq:
+        if words.speller:
+            words.speller.check(" ".join(request.candidates))
+        rests = [words.encode(Prompt(text), None) for text in request.candidates]
+    else:
+        wholes = [words.encode(p, False) for p in extended(request.prompt, request.candidates)]
+        shared = shared_length(tokens, wholes)
+        tokens, rests = wholes[0][:shared], [whole[shared:] for whole in wholes]
+        if (longest := max(map(len, wholes))) > (context := model.info.context or longest):
+            raise ContextOverflow(
+                f"A candidate takes the prompt to {longest:,} tokens, and {model.info.name} "
+                f"takes {context:,}."
+            )
+    if (read := model.network.read(tokens, wanted)) is None:
+        return None
+    scored = zip(request.candidates, model.network.likelihoods(tokens, read, rests), strict=True)
+    completions = [Completion(text, logprobs=logprobs) for text, logprobs in scored]
+    return completions, Usage(len(tokens) + sum(map(len, rests)), 0, 1)
+
+
+def search_beams(
+    model: Model, request: Request, tokens: list[int], room: int, wanted: Callable[[], bool]
+) -> tuple[list[Completion], Usage]:
+    words, network = model.vocabulary, model.network
+    start, tail = (1, []) if network.seq2seq else (len(tokens), tokens[-10:])
+
+    def transcript(written: list[int]) -> Transcript:
+        own = Transcript(request.stop, None, False)
+        own.update(words.decode([token for token in written if token not in words.ends], tail))
+        return own
+
+    def stopped(rows: torch.Tensor, *_: object, **__: object) -> torch.Tensor:
+        ended = [not wanted() or transcript(row[start:]).stopped for row in rows.tolist()]
+        return network.tensor(ended)
+
+    prompt = network.tensor([tokens])
+    [best] = network.module.generate(
+        prompt,
+        attention_mask=torch.ones_like(prompt),
+        num_beams=request.beams,
+        max_new_tokens=min(request.max_tokens, room),
+        do_sample=False,
+        repetition_penalty=1.0,
+        eos_token_id=words.ends,
+        pad_token_id=words.ends[0],
+        stopping_criteria=[stopped],
+    ).tolist()
+    written = best[start:]
+    completion = transcript(written).finish(written[-1] not in words.ends)
+    return [completion], Usage(len(tokens), len(written) * request.beams, 1)
