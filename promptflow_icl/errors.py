@@ -55,6 +55,10 @@ class ContextOverflow(LMError):
     """The prompt does not fit the model's context."""
 
 
+# In a run over many inputs, these would fail every other one too.
+FATAL = (LMUnavailable, MissingExtra, DefinitionError, Cancelled)
+
+
 @contextmanager
 def needs_extra(feature: str, extra: str = "cpu") -> Iterator[None]:
     """Turn a failed import inside the block into an error that gives the install command."""

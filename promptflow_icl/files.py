@@ -53,20 +53,26 @@ def read_text(path: PathLike) -> str:
         return Path(path).read_text(encoding="utf-8-sig")
 
 
-def write_text(path: PathLike, text: str) -> None:
-    """Replace the file in one step, so that a crash leaves the old one or the new one."""
+@contextmanager
+def replacing(path: PathLike) -> Iterator[IO[str]]:
+    """Write a file and put it in place in one step: a crash leaves the old one or the new one."""
     target = Path(path)
     draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
     with naming(path):
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with draft.open("w", encoding="utf-8") as file:
-                file.write(text)
+            with draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def write_text(path: PathLike, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text)
 
 
 def open_text(path: PathLike) -> IO[str]:

@@ -1,12 +1,14 @@
-"""Rows of a CSV or TSV file, as people and spreadsheets save them."""
+"""Rows of a CSV, TSV or xlsx file, as people and spreadsheets save them."""
 
 import csv
 import re
+import zipfile
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice, pairwise
+from itertools import chain, islice, pairwise, repeat
 from typing import TypeAlias
 
+from promptflow_icl.errors import DataError, needs_extra
 from promptflow_icl.files import (
     MAX_RECORD_CHARS,
     BadRow,
@@ -21,6 +23,7 @@ Line: TypeAlias = tuple[int, str]
 Row: TypeAlias = tuple[int, list[str]]
 
 _SAMPLE_LINES = 100
+_MAX_SHEET_BYTES = 500 * 10**6
 _ONE_COLUMN = "\x1f"  # A separator that text does not hold.
 _COLUMN_NAME = re.compile(r"[^\W\d][\w./()%#-]*( [\w./()%#-]+){0,3}(?<!\.)")
 
@@ -49,9 +52,45 @@ def read_table(
                     f"Put double quotes around a value that holds {separator!r}."
                 )
                 continue
-            cells += [""] * (len(names) - len(cells))
-            columns = zip(names, header, cells, strict=False)
-            yield f"line {number}", {name: v for name, given, v in columns if v or given.strip()}
+            yield f"line {number}", _by_name(names, header, cells)
+
+
+def read_sheet(path: PathLike) -> Iterator[tuple[str, dict[str, str]]]:
+    """The same for a workbook that has one sheet with a table."""
+    with needs_extra("Reading xlsx"):
+        import python_calamine
+    tables = {}
+    try:
+        with naming(path), zipfile.ZipFile(path) as archive:
+            if sum(part.file_size for part in archive.infolist()) > _MAX_SHEET_BYTES:
+                raise DataError(f"{path} unpacks to over 500 MB, the limit. Save it as CSV.")
+        with python_calamine.CalamineWorkbook.from_path(path) as book:
+            for name in book.sheet_names:
+                sheet = book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                    skip_empty_area=False
+                )
+                rows = [(n, list(map(_cell_text, cells))) for n, cells in enumerate(sheet, 1)]
+                rows = [row for row in rows if _width(row[1])]
+                if any(_width(cells) > 1 for _, cells in rows):
+                    tables[name] = rows
+    except (zipfile.BadZipFile, python_calamine.CalamineError) as error:
+        raise DataError(f"{path} is not a workbook that can be opened: {error}.") from error
+    if len(tables) > 1:
+        raise DataError(f"{path} has tables on several sheets: {', '.join(tables)}. Keep one.")
+    for rows in tables.values():
+        top, header = _header(rows[:_SAMPLE_LINES]) or rows[0]
+        names = _column_names(header)
+        yield from ((f"row {n}", _by_name(names, header, cells)) for n, cells in rows if n > top)
+
+
+def _cell_text(cell: object) -> str:
+    """A workbook stores every number as a float."""
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
+
+def _by_name(names: list[str], header: list[str], cells: list[str]) -> dict[str, str]:
+    columns = zip(names, header, chain(cells, repeat("")), strict=False)
+    return {name: value for name, given, value in columns if value or given.strip()}
 
 
 def _rows(

@@ -1,6 +1,7 @@
 """A signature with its wording: the labelled fields that prompts and replies are made of."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, get_origin
 
@@ -9,7 +10,7 @@ from pydantic import RootModel
 from promptflow_icl.errors import DefinitionError
 from promptflow_icl.template.scalars import Codec, options_of
 from promptflow_icl.template.signature import Signature
-from promptflow_icl.template.structures import codec_for, explain, is_model, unwrap
+from promptflow_icl.template.structures import codec_for, convert, explain, is_model, unwrap
 from promptflow_icl.template.wording import Template, refuse_unknown
 from promptflow_icl.types import Example
 
@@ -70,6 +71,12 @@ class Form:
         self._taken.add(label.casefold())
         return Field(name, label, self.template.descriptions.get(name, ""))
 
+    def rearranged(self, inputs: Sequence[Field], output: Field) -> "Form":
+        """The same wording over other fields, as scoring by likelihood needs."""
+        form = copy.copy(self)
+        form.inputs, form.outputs = tuple(inputs), (output,)
+        return form
+
     def conform(self, example: Example) -> Example:
         """The example with values of the step's own types. Of several right answers, the first."""
         if not isinstance(example, Example):
@@ -80,32 +87,13 @@ class Form:
         if isinstance(output, list | tuple) and output and get_origin(kind) is not list:
             output = output[0]
         try:
-            inputs = {
-                name: signature.adapters[name].validate_python(
-                    _number_as_text(value, signature.types[name])
-                )
-                for name, value in example.inputs.items()
-            }
-            return replace(example, inputs=inputs, output=self._typed(output, kind))
+            inputs = {name: convert(v, signature.types[name]) for name, v in example.inputs.items()}
+            return replace(example, inputs=inputs, output=convert(output, signature.output))
         except ValueError as error:
             raise DefinitionError(
                 f"the example {dict(example.inputs)!r:.100} -> {example.output!r:.60} "
                 f"does not fit {signature}: {explain(error)}."
             ) from error
-
-    def _typed(self, output: Any, kind: Any) -> Any:
-        adapter = self.signature.output_adapter
-        try:
-            return adapter.validate_python(_number_as_text(output, kind), by_name=True)
-        except ValueError:
-            if self.is_flat or not isinstance(output, str | int):
-                raise
-            # Files hold labels and numbers as text: "Positive", "1,234".
-            return adapter.validate_python(codec_for(self.signature.output, {}).read(str(output)))
-
-
-def _number_as_text(value: Any, kind: Any) -> Any:
-    return str(value) if kind is str and type(value) in (int, float) else value
 
 
 def _label(name: str) -> str:

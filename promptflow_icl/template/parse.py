@@ -58,7 +58,7 @@ def _label(field: Field, *, line_start: bool) -> re.Pattern[str]:
     """Matches `Answer:`, `**Answer:**`, `**Answer**:` and `## Final answer:`."""
     before = r"^(?:#{1,4} |- )?" if line_start else r"(?<![\w*])"
     name = rf"(?:final )?{re.escape(field.label)}"
-    return re.compile(rf"(?im){before}(?:\*\*{name}(?::\*\*|\*\*:)|{name}:)")
+    return re.compile(rf"(?im){before}(?:\*\*{name}(?::\*\*|\*\*:|(?P<bold>:))|{name}:)")
 
 
 def _split(
@@ -75,7 +75,11 @@ def _split(
     opening = _label(form.outputs[0], line_start=True)
     if reason:
         inline = _label(form.outputs[0], line_start=False)
-        mark = opening.search(text) or next(reversed(list(inline.finditer(text))), None)
+        marks = list(opening.finditer(text)) or list(inline.finditer(text))[-1:]
+        # A model may think again, and then says which answer is final.
+        mark = next(
+            (m for m in marks[::-1] if "final" in m[0].lower()), marks[0] if marks else None
+        )
         rationale = text[: mark.start()] if mark else text
         if own := _label(form.rationale, line_start=True).match(rationale):
             rationale = rationale[own.end() :]
@@ -83,9 +87,12 @@ def _split(
         if not mark:
             return rationale, None, closed
     else:
-        # In a record, a sentence may come before the first label.
-        mark = opening.search(text) if form.is_flat else opening.match(text)
+        # A sentence may come before a record's first label, and an echo of the input before any.
+        echoes = any(_label(field, line_start=True).match(text) for field in form.inputs)
+        mark = opening.search(text) if form.is_flat or echoes else opening.match(text)
     answer = text[mark.end() :].strip() if mark else text
+    if mark and mark["bold"]:
+        answer = answer.replace("**", "", 1)
     for ending in stop:
         answer, found, _ = answer.partition(ending)
         closed = closed or bool(found)
@@ -95,7 +102,7 @@ def _split(
 def _before_next_example(form: Form, text: str) -> tuple[str, bool]:
     """Cut at an input label that opens a paragraph, outside code fences."""
     labels = [_label(field, line_start=True) for field in form.inputs]
-    fence, opens_paragraph, position = "", True, 0
+    fence, opens_paragraph, position = "", False, 0
     for line in text.split("\n"):
         if opens_paragraph and not fence and any(label.match(line) for label in labels):
             return text[:position], True
@@ -103,7 +110,7 @@ def _before_next_example(form: Form, text: str) -> tuple[str, bool]:
             fence = "" if line.strip().startswith(fence) else fence
         elif opened := re.match(r"(?:[\w ]{1,40}:)? {0,8}(```+(?!.*`)|~~~+)", line[:200]):
             fence = opened[1]
-        opens_paragraph = not line.strip()
+        opens_paragraph = not line.strip() and position > 0
         position += len(line) + 1
     return text, False
 
@@ -121,7 +128,10 @@ def _read(form: Form, answer: str) -> Any:
     ends = [start for start, _, _ in spans[1:]] + [len(answer)]
     values = {}
     for (_, start, field), end in zip(spans, ends, strict=True):
-        if text := answer[start:end].strip():
+        text = answer[start:end].strip()
+        if (mark := marks.get(field.name)) and mark["bold"]:
+            text = text.removesuffix("**")
+        if text:
             try:
                 values[field.name] = field.codec.read(_unquoted(text))
             except ValueError as error:

@@ -30,9 +30,9 @@ def render(
     form: Form,
     mode: Mode,
     inputs: Mapping[str, Any],
+    demos: Sequence[Example],
     *,
     instructions: str,
-    demos: Sequence[Example] = (),
     reason: bool = False,
     correction: str = "",
 ) -> Prompt:

@@ -27,10 +27,6 @@ class Signature:
     is_method: bool
 
     @cached_property
-    def adapters(self) -> Mapping[str, TypeAdapter[Any]]:
-        return {name: TypeAdapter(kind) for name, kind in self.types.items()}
-
-    @cached_property
     def output_adapter(self) -> TypeAdapter[Any]:
         return TypeAdapter(self.output)
 
@@ -83,6 +79,17 @@ def read_signature(function: Callable[..., Any], *, for_model: bool) -> Signatur
                 "or leave only a docstring and `raise NotImplementedError`."
             )
     return signature
+
+
+def taken_by(
+    function: Callable[..., Any], offered: Mapping[str, Any], after: int
+) -> dict[str, Any]:
+    """Those of the offered arguments that the function names, past its first few parameters."""
+    try:
+        names = list(inspect.signature(function).parameters)[after:]
+    except ValueError:  # Some built-ins have no signature.
+        return {}
+    return {name: offered[name] for name in names if name in offered}
 
 
 def _check_types(signature: Signature, hints: Mapping[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """The text form of lists and nested models, and the choice of a codec for any output type."""
 
+import functools
 import json
 import re
 import types
@@ -7,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Annotated, Any, Union, get_args, get_origin
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
 from promptflow_icl.template.scalars import Codec, optional, scalar_codec
 
@@ -85,13 +86,22 @@ def _json_codec(kind: Any, item: Codec | None) -> Codec:
         if item and not re.search(r"(?m)(?:^|:)[ \t`]{0,20}\[", text):
             # Brackets in the middle of a sentence are a citation, not the list.
             raise ValueError("it must be a JSON array")
+        if item and item.choices:
+            return [item.read(str(each)) for each in read_json(text, _adapter(list), opener)]
         return read_json(text, adapter, opener)
+
+    def write(value: Any) -> str:
+        if item and item.choices:
+            return json.dumps(list(map(item.write, value)), ensure_ascii=False)
+        return adapter.dump_json(value, by_alias=True).decode()
 
     if item:
         hint = "a JSON array" + (f", each item {item.hint}" if item.hint else " of strings")
     else:
         hint = "JSON with this schema: " + json.dumps(_untitled(adapter.json_schema()))
-    return Codec(read, lambda value: adapter.dump_json(value, by_alias=True).decode(), hint)
+    # Choices go by their words, which are not their JSON values: an Enum's may be numbers.
+    words = item and item.choices and {"type": "array", "items": {"enum": list(item.choices)}}
+    return Codec(read, write, hint, schema=words or None)
 
 
 def _untitled(schema: Any) -> Any:
@@ -117,5 +127,36 @@ def codec_for(annotation: Any, words: Mapping[str, str]) -> Codec:
                 "use str, int, float, bool, Literal, Enum, date, a pydantic model, "
                 "or a list or optional of those"
             )
-        codec = replace(codec, schema=TypeAdapter(annotation).json_schema())
+        schema = codec.schema and (
+            {"anyOf": [codec.schema, {"type": "null"}]} if nullable else codec.schema
+        )
+        codec = replace(codec, schema=schema or TypeAdapter(annotation).json_schema())
     return optional(codec) if nullable else codec
+
+
+def convert(value: Any, annotation: Any) -> Any:
+    """A value from a file, as the type. Files hold much as text: "Positive", "1,234", JSON."""
+    kind = unwrap(annotation)[0]
+    if kind is Any:
+        return value
+    if kind is str and type(value) in (int, float):
+        value = str(value)
+    try:
+        adapter = _adapter(annotation)
+    except PydanticUserError:  # A program may take any type, and checks it itself.
+        return value
+    try:
+        return adapter.validate_python(value, by_name=True)
+    except ValidationError:
+        if not isinstance(value, str | int):
+            raise
+        try:
+            read = codec_for(annotation, {}).read
+        except TypeError:
+            return adapter.validate_json(str(value))
+        return adapter.validate_python(read(str(value)))
+
+
+@functools.lru_cache(256)
+def _adapter(annotation: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(annotation)

@@ -54,6 +54,12 @@ ADA = Person(name="Ada", age=36)
         (str, "<think>Answer: Lyon? No.</think>Paris", "Paris"),
         (str, "Answer: Lyon? No.</think>Paris", "Paris"),
         (str, "Close <think> with </think>.", "Close <think> with </think>."),
+        (str, "**Answer: Paris**", "Paris"),
+        (str, "Question: Where?\nAnswer: Paris", "Paris"),
+        (str, "Question: Where exactly?", "Question: Where exactly?"),
+        (list[Colour], '["Blue", 1]', [Colour.BLUE, Colour.DARK_RED]),
+        (list[Sentiment], '["Positive"]', ["positive"]),
+        (Person, "**Name: Ada**\n**Age: 36**", ADA),
         (int, "1,234", 1234),
         (int, "$18", 18),
         (int, "18.", 18),
@@ -136,6 +142,7 @@ def test_reads_a_rationale_and_its_answer(written):
         (Person, "Ada"),
         (Team, '{"members": [' * 5000),
         (str, ""),
+        (str, "\n\nQuestion: Another?\nAnswer: Rome"),
         (str, "<think>Still thinking"),
         (str, icl.Completion("Par", cut=True)),
         (Team, icl.Completion('{"members": [' + " " * 500, cut=True)),
@@ -147,6 +154,16 @@ def test_an_invalid_reply_is_retried_and_then_an_error(kind, written):
     with icl.using(lm), pytest.raises(icl.ParseError, match="no valid value"):
         returning(kind)("Why?")
     assert len(lm.requests) == 2
+
+
+def test_a_final_answer_overrides_an_earlier_one():
+    written = "Hm.\nAnswer: Lyon\nWait, no.\nFinal answer: Paris"
+    assert run(icl.chain_of_thought()(ask), [written])[0].value == "Paris"
+
+
+def test_a_stop_that_came_before_the_answer_is_not_sent_again():
+    result, lm = run(returning(str, stop="\n"), ["Answer:", "Answer:\nParis\nMore."])
+    assert (result.value, [request.stop for request in lm.requests]) == ("Paris", [("\n",), ()])
 
 
 def test_a_retry_says_what_was_invalid():
@@ -191,6 +208,7 @@ TEXT = st.text(st.characters(codec="utf-8")).map(str.strip).filter(bool)
         st.tuples(st.just(str), TEXT | st.just("Answer: yes")),
         st.tuples(st.just(int), st.integers()),
         st.tuples(st.just(float), st.floats(allow_nan=False, allow_infinity=False)),
+        st.tuples(st.just(list[Colour]), st.lists(st.sampled_from(Colour))),
         st.tuples(st.just(date), st.dates()),
         st.tuples(st.just(list[str]), st.lists(TEXT)),
         st.tuples(st.just(Person), st.builds(Person, name=TEXT, age=st.integers(0, 99))),
