@@ -1,11 +1,13 @@
 """One call of a model step: fit, send, read, and try again if nothing could be read."""
 
 import functools
+import io
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from promptflow_icl.core.fit import Fitted, fit
 from promptflow_icl.core.predictor import Predictor
@@ -14,13 +16,20 @@ from promptflow_icl.core.threads import each
 from promptflow_icl.core.trace import Exchange, Trace
 from promptflow_icl.errors import LMError, ParseError
 from promptflow_icl.template import render
+from promptflow_icl.template.form import Form
 from promptflow_icl.template.parse import Reading, parse, settled_answer
-from promptflow_icl.types import Completion, Prompt, Request
+from promptflow_icl.types import LM, Completion, Example, Prompt, Request
 
 _SHORT_VALUE_TOKENS, _TEXT_TOKENS, _RATIONALE_TOKENS = 64, 512, 384
 _ATTEMPTS = 2
 _MORE_ROOM = 4
 _MAX_STOPS = 4  # More is an error on OpenAI-compatible servers.
+_MOST_STANDING = 64
+
+# Scores that do not depend on the input, such as those that calibration divides by.
+_standing: WeakKeyDictionary[Predictor, dict[tuple[LM, Request], tuple[Completion, ...]]] = (
+    WeakKeyDictionary()
+)
 
 
 class Preview(BaseException):
@@ -39,20 +48,27 @@ class Asking:
         self.form = self.step.form
         self.lm = current_lm() if self.step.lm is None else as_lm(self.step.lm)
         self.draft = self.step.draft(inputs, self.scope.held_out)
+        self.inputs = {**self.form.signature.defaults, **self.draft.inputs}
+        self.demos = self.step.demonstrations(self.draft)
         self.trace = trace
+        self._was_empty = False
         trace.source = self.step
 
     def ask(self, n: int = 1, on_text: Callable[[str], None] | None = None) -> list[Reading]:
         """Up to n readable samples, and at least one. `on_text` gets the answer so far."""
+        if self.draft.decide:
+            return [Reading(self.draft.decide(self))]
         room, correction = self.step.max_tokens or self._usual_room(), ""
         for attempt in range(_ATTEMPTS):
-            fitted = self._fit(room, correction, attempt)
-            if self.scope.previewing:
-                raise Preview(fitted.prompt)
+            # Room that nobody asked for should not push demonstrations out of a small context.
+            share = (self.lm.info.context or 0) // (2 if attempt else 8)
+            reserve = min(room, max(share, self.step.max_tokens or 0))
+            fitted = self._fit(self.form, self.inputs, self.demos, room, reserve, correction)
             readings = self._sample(fitted, n, attempt, on_text)
             if valid := [reading for reading in readings if not reading.fault]:
                 return valid
             failed = readings[0]
+            self._was_empty = not (failed.answer or failed.rationale)
             written = (failed.answer or failed.rationale or "")[:200]
             if failed.cut:
                 room *= _MORE_ROOM
@@ -69,52 +85,76 @@ class Asking:
         value = _SHORT_VALUE_TOKENS * len(self.form.outputs) if short else _TEXT_TOKENS
         return value + _RATIONALE_TOKENS * self.draft.reason
 
-    def _fit(self, room: int, correction: str, attempt: int) -> Fitted:
-        draft, info = self.draft, self.lm.info
+    def likelihoods(
+        self,
+        form: Form,
+        inputs: Mapping[str, Any],
+        demos: Sequence[Example],
+        candidates: Sequence[str],
+        *,
+        standing: bool = False,
+    ) -> list[tuple[float, ...]]:
+        """Each candidate's log-probabilities, by token. A `standing` prompt is scored only once."""
+        longest = max(candidates, key=len)
+        room = len(longest.encode()) + 4
+        room = room if room < _SHORT_VALUE_TOKENS else self.lm.count_tokens(Prompt(longest)) + 4
+        fitted = self._fit(form, inputs, demos, room, room)
+        request = Request(prompt=fitted.prompt, candidates=tuple(candidates))
+        known = _standing.setdefault(self.step, {}) if standing else {}
+        if (scored := known.get(key := (self.lm, request))) is None:
+            if len(known) >= _MOST_STANDING:
+                known.clear()
+            scored = known[key] = self._send(request, fitted, None)
+        if len(scored) != len(candidates) or not all(each.logprobs for each in scored):
+            raise LMError(f"{self.lm.info.name} cannot score candidates. Use vLLM or an hf: model.")
+        return [each.logprobs for each in scored]
 
-        def write(inputs: Mapping[str, Any], demos: Any) -> Prompt:
-            return render.render(
-                self.form,
-                info.mode,
-                inputs,
-                instructions=draft.instructions,
-                demos=demos,
-                reason=draft.reason,
-                correction=correction,
-            )
-
-        # Room that nobody asked for should not push demonstrations out of a small context.
-        share = (info.context or 0) // (2 if attempt else 8)
-        return fit(
+    def _fit(
+        self,
+        form: Form,
+        inputs: Mapping[str, Any],
+        demos: Sequence[Example],
+        room: int,
+        reserve: int,
+        correction: str = "",
+    ) -> Fitted:
+        write = functools.partial(
+            render.render,
+            form,
+            self.lm.info.mode,
+            instructions=self.draft.instructions if inputs or form is self.form else "",
+            reason=self.draft.reason,
+            correction=correction,
+        )
+        fitted = fit(
             write,
-            {**self.form.signature.defaults, **draft.inputs},
-            self.step.demonstrations(draft),
-            passage_inputs=self.form.signature.passage_inputs,
+            inputs,
+            demos,
+            passage_inputs=[name for name in form.signature.passage_inputs if name in inputs],
             lm=self.lm,
             max_tokens=room,
-            reserve=min(room, max(share, self.step.max_tokens or 0)),
+            reserve=reserve,
             step=self.trace.name,
         )
+        if self.scope.previewing:
+            raise Preview(fitted.prompt)
+        return fitted
 
     def _sample(
         self, fitted: Fitted, n: int, attempt: int, on_text: Callable[[str], None] | None
     ) -> list[Reading]:
         reason, stop = self.draft.reason, self.step.stop
         temperature = self.scope.temperature or self.step.temperature
-        seed = self.scope.seed
-        if seed is None:
-            seed = secrets.randbits(30) if temperature else 0
         request = self._request(fitted, whole=reason)
-        request = replace(request, n=n, temperature=temperature, seed=spread(seed, attempt))
-        written = ""
-
-        def on_piece(piece: str) -> None:
-            nonlocal written
-            written += piece
-            assert on_text is not None
-            on_text(settled_answer(self.form, written, reason=reason, stop=stop))
-
-        completions = self._send(request, fitted, on_text and on_piece)
+        seed = self._seed(fitted.prompt) if temperature else attempt
+        request = replace(request, n=n, temperature=temperature, seed=seed)
+        # A stop that came before the answer, as in "Answer:\n", is left to the parser this time.
+        if self._was_empty:
+            request = replace(request, stop=render.stops(self.form, self.lm.info.mode)[:_MAX_STOPS])
+        if self.draft.beams > 1:
+            request = replace(request, beams=self.draft.beams, temperature=0.0, constraint=None)
+            on_text = None
+        completions = self._send(request, fitted, on_text and self._reporting(on_text))
         readings = [parse(self.form, each, reason=reason, stop=stop) for each in completions]
         # A sample that stopped after its rationale goes on from the missing label. So does one
         # with an invalid answer, this time under the constraint, if no other sample will do.
@@ -124,6 +164,27 @@ class Asking:
         endings = each(functools.partial(self._finish, fitted), rationales)
         finished = dict(zip(rationales, endings, strict=True))
         return [finished[str(r.rationale)] if r in unfinished else r for r in readings]
+
+    def _reporting(self, on_text: Callable[[str], None]) -> Callable[[str], None]:
+        """From pieces of a reply to the answer so far."""
+        written, parsed = io.StringIO(), 0
+
+        def on_piece(piece: str) -> None:
+            nonlocal parsed
+            written.write(piece)
+            # Each parse reads it all, so a long reply is parsed less often, and the time is linear.
+            if written.tell() > 1.01 * parsed:
+                parsed, text = written.tell(), written.getvalue()
+                on_text(
+                    settled_answer(self.form, text, reason=self.draft.reason, stop=self.step.stop)
+                )
+
+        return on_piece
+
+    def _seed(self, prompt: Prompt) -> int:
+        if self.scope.seed is None:
+            return secrets.randbits(30)
+        return spread(self.scope.seed, next(self.scope.draws[hash(prompt)]))
 
     def _finish(self, fitted: Fitted, rationale: str) -> Reading:
         fitted = replace(fitted, prompt=render.continued(self.form, fitted.prompt, rationale))
@@ -151,6 +212,8 @@ class Asking:
         self.trace.exchanges.append(
             Exchange(request.prompt, reply, seconds, fitted.demos, fitted.dropped)
         )
+        for meter in self.scope.meters:
+            meter.append(reply.usage)
         if not reply.completions:
             raise LMError(f"{self.lm.info.name} sent a reply with no samples.")
         return reply.completions

@@ -13,8 +13,9 @@ from promptflow_icl.core.predictor import Predictor
 from promptflow_icl.core.scope import current, spread, tracing, within
 from promptflow_icl.core.threads import each
 from promptflow_icl.core.trace import Trace
-from promptflow_icl.errors import ParseError
+from promptflow_icl.errors import DefinitionError, ParseError
 
+MAX_SAMPLES = 1024
 _SAMPLING_TEMPERATURE = 0.7
 
 
@@ -105,6 +106,8 @@ class Call:
 
         A bare model step gets one request. Anything else is run n times.
         """
+        if temperature is not None and not temperature > 0:
+            raise DefinitionError("Samples need a temperature above 0, or they are all the same.")
         body, first = self._below.body, self._drawn
         self._drawn += n
         own = body.temperature if isinstance(body, Predictor) else None

@@ -26,6 +26,9 @@ class Draft:
     neighbours: tuple[Example, ...] = ()
     # Whether the model writes a rationale before its answer.
     reason: bool = False
+    beams: int = 1
+    # Given the call under way, finds the value in some other way than by generating it.
+    decide: Callable[[Any], Any] | None = None
     # The pool of the edit that is being applied: its own examples, or those loaded from a file.
     examples: tuple[Example, ...] = ()
     held_out: Example | None = None
@@ -36,7 +39,10 @@ class Draft:
             return True
         if "origin" in demo.metadata and demo.metadata["origin"] == digest(self.held_out.inputs):
             return False
-        return not (same_case(demo, self.inputs) or same_case(demo, self.held_out.inputs))
+        held = self.held_out.inputs
+        # A program may hand its inputs on under other names, and with others beside them.
+        shown, own = (set(_texts(inputs).values()) for inputs in (demo.inputs, held))
+        return not (same_case(demo, self.inputs) or same_case(demo, held) or set() < own <= shown)
 
 
 @dataclass(frozen=True)
@@ -45,16 +51,18 @@ class Edit:
     change: Callable[[Draft], Draft]
     examples: tuple[Example, ...] | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    excludes: tuple[str, ...] = ()
 
 
 def same_case(demo: Example, inputs: Mapping[str, Any]) -> bool:
-    """Whether the two agree on all the inputs that both have, retrieved passages aside."""
-    shared = [n for n, v in demo.inputs.items() if n in inputs and not _is_passages(v)]
-    return bool(shared) and all(_fold(demo.inputs[n]) == _fold(inputs[n]) for n in shared)
+    """Whether these inputs include all of the demonstration's, retrieved passages aside."""
+    shown = _texts(demo.inputs)
+    return bool(shown) and shown.items() <= _texts(inputs).items()
 
 
-def _fold(value: Any) -> str:
-    return " ".join(show(value).casefold().split())
+def _texts(inputs: Mapping[str, Any]) -> dict[str, str]:
+    given = ((name, value) for name, value in inputs.items() if not _is_passages(value))
+    return {name: " ".join(show(value).casefold().split()) for name, value in given}
 
 
 def _is_passages(value: Any) -> bool:

@@ -3,7 +3,7 @@
 import bisect
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from promptflow_icl.errors import ContextOverflow
@@ -12,7 +12,7 @@ from promptflow_icl.types import LM, Example, Prompt
 
 # Upper bounds on what a chat template adds: for each turn, and for its own system text.
 _TURN_TOKENS, _TEMPLATE_TOKENS = 16, 128
-_LEAST_ROOM = 16
+_LEAST_ROOM, _LEAST_PASSAGE = 16, 32
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,20 @@ def fit(
     dropped = [f"demonstration {number + 1}" for number in range(min(count, len(demos)))]
     for rank, name in passages[: max(0, count - len(demos))]:
         dropped.append(f"passage {rank + 1} ({show(inputs[name][rank])[:40]})")
+    if passages and count == everything and room - needed >= _LEAST_PASSAGE:
+        # With no passage at all, the model would answer from memory as if it had read them.
+        name, bare = passages[-1][1], {**inputs, **dict.fromkeys(passage_inputs, ())}
+        best = inputs[name][0]
+
+        def opening(length: int) -> Prompt:
+            return write({**bare, name: [replace(best, text=best.text[:length])]}, ())
+
+        lengths = range(len(best.text) + 1)
+        over = bisect.bisect_left(
+            lengths, True, key=lambda n: context - lm.count_tokens(opening(n)) < needed
+        )
+        if over > 1:
+            prompt, room, dropped[-1] = opening(over - 1), needed, f"the end of {dropped[-1]}"
     max_tokens = min(max_tokens, room) if shares_context else max_tokens
     return Fitted(prompt, max_tokens, len(demos[count:]), tuple(dropped))
 

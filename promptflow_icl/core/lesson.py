@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 from promptflow_icl.template.wording import Template
 from promptflow_icl.types import Example
+
+# For each strategy by name, the arguments that differ from those in the code.
+Settings: TypeAlias = Mapping[str, Mapping[str, Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,5 +23,7 @@ class Lesson:
     template: Template
     pools: Mapping[str, tuple[Example, ...]]
     traced: tuple[Example, ...] = ()
+    settings: Settings = field(default_factory=dict)
     # Steps with this lesson laid over them, so that its examples are checked only once.
-    applied: WeakKeyDictionary[Any, Any] = field(default_factory=WeakKeyDictionary, repr=False)
+    applied: WeakKeyDictionary[Any, Any] = field(default_factory=WeakKeyDictionary, init=False)
+    retuned: WeakKeyDictionary[Any, Any] = field(default_factory=WeakKeyDictionary, init=False)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from promptflow_icl.core.draft import Draft, Edit, same_case
-from promptflow_icl.core.lesson import Lesson
+from promptflow_icl.core.lesson import Lesson, Settings
 from promptflow_icl.errors import DataError, DefinitionError
 from promptflow_icl.template.form import Form
 from promptflow_icl.types import LM, Example
@@ -23,6 +23,7 @@ class Predictor:
     stop: tuple[str, ...] = ()
     edits: tuple[Edit, ...] = ()
     traced: tuple[Example, ...] = ()
+    settings: Settings = field(default_factory=dict)
 
     def with_edit(self, edit: Edit) -> Predictor:
         if twins := sum(other.name.partition("#")[0] == edit.name for other in self.edits):
@@ -34,11 +35,13 @@ class Predictor:
 
     def lesson(self) -> Lesson:
         pools = {edit.name: edit.examples for edit in self.edits if edit.examples is not None}
-        return Lesson(str(self.form.signature), self.form.template, pools, self.traced)
+        return Lesson(
+            str(self.form.signature), self.form.template, pools, self.traced, self.settings
+        )
 
     def knows_same(self, other: Predictor) -> bool:
         own, others = self.lesson(), other.lesson()
-        parts = ("signature", "template", "pools", "traced")
+        parts = ("signature", "template", "pools", "traced", "settings")
         return all(getattr(own, part) == getattr(others, part) for part in parts)
 
     def taught(self, lesson: Lesson | None, path: str) -> Predictor:
@@ -67,7 +70,8 @@ class Predictor:
             else replace(edit, examples=tuple(map(form.conform, pool or ())))
             for edit in self.edits
         )
-        return replace(self, form=form, edits=edits, traced=tuple(map(form.conform, lesson.traced)))
+        traced = tuple(map(form.conform, lesson.traced))
+        return replace(self, form=form, edits=edits, traced=traced, settings=lesson.settings)
 
     def draft(self, inputs: Mapping[str, Any], held_out: Example | None) -> Draft:
         draft = Draft(inputs, self.form.instructions, self.form.demos, held_out=held_out)

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Mapping, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -10,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from promptflow_icl.core.lesson import Lesson
 from promptflow_icl.core.trace import plain
 from promptflow_icl.errors import DataError, DefinitionError
-from promptflow_icl.files import PathLike, read_versioned, write_text
+from promptflow_icl.files import PathLike, naming, read_versioned, write_text
 from promptflow_icl.template.structures import explain
 from promptflow_icl.template.wording import Template
 from promptflow_icl.types import Example
@@ -24,8 +25,13 @@ class _SavedStep:
     template: dict[str, Any] = field(default_factory=dict)
     pools: dict[str, tuple[Example, ...]] = field(default_factory=dict)
     traced: tuple[Example, ...] = ()
+    settings: dict[str, dict[str, Any]] = field(default_factory=dict)
     # The program's code does not name this step, so it is checked when it is first called.
     traced_only: bool = False
+
+    def lesson(self) -> Lesson:
+        template = Template.from_table(self.template)
+        return Lesson(self.signature, template, self.pools, self.traced, self.settings)
 
 
 @dataclass
@@ -35,6 +41,9 @@ class _SavedProgram:
 
 
 def write(path: PathLike, name: str, lessons: Mapping[str, Lesson], traced_only: Set[str]) -> None:
+    with naming(path):
+        if Path(path).is_file() and not _is_ours(Path(path)):
+            raise DataError(f"{path} exists and is not a saved program. Choose another name.")
     steps = {name + below: as_json(lesson) for below, lesson in sorted(lessons.items())}
     for below in traced_only:
         steps[name + below]["traced_only"] = True
@@ -42,18 +51,30 @@ def write(path: PathLike, name: str, lessons: Mapping[str, Lesson], traced_only:
     write_text(path, json.dumps(document, ensure_ascii=False, indent=1) + "\n")
 
 
+def _is_ours(path: Path) -> bool:
+    content = path.read_bytes()
+    return not content.strip() or f'"{FORMAT}"'.encode() in content
+
+
 def as_json(lesson: Lesson) -> dict[str, Any]:
     return {
         "signature": lesson.signature,
         "template": plain(lesson.template.to_table()),
+        **({"settings": plain(lesson.settings)} if lesson.settings else {}),
         "pools": {name: [_example(e) for e in pool] for name, pool in lesson.pools.items()},
         "traced": [_example(example) for example in lesson.traced],
     }
 
 
+def from_json(data: Mapping[str, Any]) -> Lesson:
+    return TypeAdapter(_SavedStep).validate_python(data).lesson()
+
+
 def _example(example: Example) -> dict[str, Any]:
-    required = ("inputs", "output")
-    return {key: value for key, value in plain(example).items() if value or key in required}
+    """Without the columns that no prompt shows: they may be large, or private."""
+    origin = {key: value for key, value in example.metadata.items() if key == "origin"}
+    data = plain(replace(example, id=None, metadata=origin))
+    return {key: value for key, value in data.items() if value or key in ("inputs", "output")}
 
 
 def read(path: PathLike) -> tuple[str, dict[str, Lesson], set[str]]:
@@ -61,10 +82,7 @@ def read(path: PathLike) -> tuple[str, dict[str, Lesson], set[str]]:
     try:
         saved = TypeAdapter(_SavedProgram).validate_python(read_versioned(path, FORMAT, VERSION))
         steps = {name.removeprefix(saved.program): step for name, step in saved.steps.items()}
-        lessons = {
-            below: Lesson(s.signature, Template.from_table(s.template), s.pools, s.traced)
-            for below, s in steps.items()
-        }
+        lessons = {below: step.lesson() for below, step in steps.items()}
     except (ValidationError, DefinitionError) as error:
         cause = explain(error) if isinstance(error, ValidationError) else error
         raise DataError(f"{path} is not a valid saved program: {cause}") from error

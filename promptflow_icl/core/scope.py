@@ -4,10 +4,12 @@ import functools
 import hashlib
 import os
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Any
 
 from promptflow_icl.core.cancel import Canceller
@@ -15,13 +17,22 @@ from promptflow_icl.core.lesson import Lesson
 from promptflow_icl.core.trace import Trace
 from promptflow_icl.errors import DefinitionError, LMUnavailable
 from promptflow_icl.lm.connect import SPEC_HELP, connect
-from promptflow_icl.types import LM, Example
+from promptflow_icl.types import LM, Example, Usage
+
+
+class Meter(list[Usage]):
+    """What each request has cost."""
+
+    def total_tokens(self) -> int:
+        return sum(usage.total_tokens for usage in self)
 
 
 @dataclass(frozen=True)
 class Scope:
     lm: LM | None = None
     seed: int | None = None
+    # How often each prompt was sampled under this seed, so that asking again gives something new.
+    draws: defaultdict[int, Iterator[int]] = field(default_factory=lambda: defaultdict(count))
     # Set by a vote over whole runs, for every call inside.
     temperature: float | None = None
     path: str = ""
@@ -30,6 +41,7 @@ class Scope:
     # The example being evaluated or bootstrapped, which must not be its own demonstration.
     held_out: Example | None = None
     previewing: bool = False
+    meters: tuple[Meter, ...] = ()
     canceller: Canceller = field(default_factory=Canceller)
 
 
@@ -41,6 +53,8 @@ current = _scope.get
 
 @contextmanager
 def within(**changes: Any) -> Iterator[None]:
+    if "seed" in changes:
+        changes["draws"] = defaultdict(count)
     token = _scope.set(replace(current(), **changes))
     try:
         yield
@@ -67,12 +81,18 @@ def tracing(trace: Trace, **changes: Any) -> Iterator[Trace]:
 
 
 @contextmanager
+def metering() -> Iterator[Meter]:
+    """Count every request inside the block, whichever trace it belongs to."""
+    meter = Meter()
+    with within(meters=(*current().meters, meter)):
+        yield meter
+
+
+@contextmanager
 def using(lm: LM | str | None = None, *, seed: int | None = None) -> Iterator[None]:
     """Set the model, the sampling seed or both, for this thread or task, inside the block."""
-    scope = current()
-    with within(
-        lm=scope.lm if lm is None else as_lm(lm), seed=scope.seed if seed is None else seed
-    ):
+    given = {"lm": lm if lm is None else as_lm(lm), "seed": seed}
+    with within(**{name: value for name, value in given.items() if value is not None}):
         yield
 
 
@@ -80,6 +100,10 @@ def configure(lm: LM | str | None) -> None:
     """Set the model for the whole process. None clears it."""
     global _configured
     _configured = None if lm is None else as_lm(lm)
+
+
+def configured() -> LM | None:
+    return _configured
 
 
 def as_lm(lm: LM | str) -> LM:

@@ -20,7 +20,8 @@ from promptflow_icl.core.scope import current, tracing, within
 from promptflow_icl.core.stream import stream
 from promptflow_icl.core.threads import DEFAULT_CONCURRENCY, as_finished, awaited
 from promptflow_icl.core.trace import Run
-from promptflow_icl.errors import DataError, DefinitionError, Error, LMUnavailable
+from promptflow_icl.core.tunable import Origin, retuned
+from promptflow_icl.errors import FATAL, DataError, DefinitionError
 from promptflow_icl.files import PathLike
 from promptflow_icl.progress import progress
 from promptflow_icl.template.signature import Signature
@@ -44,6 +45,8 @@ class Step(Generic[P, R]):
     # By path below this step: "" is its own, "/multihop/hop2" an inner one's.
     lessons: Mapping[str, Lesson] = field(default_factory=dict)
     awaits_self: bool = False
+    # How its strategies were made, by their names.
+    origins: Mapping[str, Origin] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not self.name or "/" in self.name:
@@ -56,6 +59,11 @@ class Step(Generic[P, R]):
             __doc__=self.declared.doc,
             __signature__=inspect.Signature(visible, return_annotation=self.declared.output),
         )
+
+    @property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        """What a caller passes: those of the function, less any that a search fills."""
+        return inspect.signature(self).parameters
 
     def __repr__(self) -> str:
         return f"<Step {self.name}{inspect.signature(self)}>"
@@ -108,21 +116,21 @@ class Step(Generic[P, R]):
         for row in rows:
             self.arguments((), row)
         results: list[Any] = [None] * len(rows)
-        failures: dict[int, Error] = {}
+        failures: dict[int, Exception] = {}
         outcomes = as_finished(lambda row: self._run((), row).value, rows, concurrency)
         show = current().trace is None
         with closing(outcomes), progress(self.name, len(rows), show=show) as advance:
             for position, outcome in outcomes:
                 try:
                     results[position] = outcome.result()
-                except Error as error:
+                except Exception as error:
                     results[position] = failures[position] = error
-                    if isinstance(error, LMUnavailable):
+                    if isinstance(error, FATAL):
                         break
                 advance(1)
         if failures:
             first = failures[min(failures)]
-            first.results = results
+            vars(first)["results"] = results
             first.add_note(f"In row {min(failures)} of map(); the others are in `error.results`.")
             raise first
         return results
@@ -134,7 +142,6 @@ class Step(Generic[P, R]):
 
     def load(self, source: PathLike | Step[..., Any]) -> Self:
         """A new step with the wording and demonstrations of a saved file, or of another step."""
-        found = self.parts()
         if isinstance(source, Step):
             name, lessons = source.name, source.learned()
             traced_only = set(source.lessons.keys() - source.parts().keys())
@@ -142,16 +149,16 @@ class Step(Generic[P, R]):
             name, lessons, traced_only = saved.read(source)
         if name != self.name:
             raise DataError(f"{source} holds the program '{name}', and this is '{self.name}'.")
-        for path, lesson in lessons.items():
-            if path in found:
-                found[path].taught(lesson, name + path)
-            elif path not in traced_only:
+        loaded = dataclasses.replace(self, lessons=lessons)
+        found = loaded.parts()
+        for path in lessons:
+            if path not in found and path not in traced_only:
                 steps = ", ".join(name + known for known in found) or "none"
                 raise DataError(
                     f"{source} holds the step '{name}{path}', which has no place in this "
                     f"program. Its steps are: {steps}."
                 )
-        return dataclasses.replace(self, lessons=lessons)
+        return loaded
 
     def named(self, name: str) -> Self:
         """The same step under another name, and so with demonstrations of its own."""
@@ -175,19 +182,39 @@ class Step(Generic[P, R]):
         return parts
 
     def walk(
-        self, callers: tuple[Step[..., Any], ...] = ()
+        self, over: Mapping[str, Lesson] | None = None, callers: tuple[Signature, ...] = ()
     ) -> Iterator[tuple[str, Step[..., Any], Lesson | None]]:
         """This step and those that its code names, each with its path and the lesson over it."""
-        yield "", self, self.lessons.get("")
-        inner = [(f"/{wrapper.name}", step) for wrapper in self.wrappers for step in wrapper.steps]
-        if not isinstance(self.body, Predictor):
-            for step, owner in referenced(self.body, Step):
-                inner.append(("", step._bound(owner) if step.awaits_self and owner else step))
+        lessons, callers = {**self.lessons, **(over or {})}, (*callers, self.declared)
+        own = self._retuned(lessons.get(""))
+        yield "", own, lessons.get("")
+        inner: list[tuple[str, Step[..., Any]]] = [
+            (f"/{wrapper.name}", step) for wrapper in own.wrappers for step in wrapper.steps
+        ]
+        if not isinstance(own.body, Predictor):
+            for found, owner in referenced(own.body, Step):
+                inner.append(("", found._bound(owner) if found.awaits_self and owner else found))
         for place, step in inner:
-            if all(step.declared is not caller.declared for caller in (*callers, self)):
-                for below, part, lesson in step.walk((*callers, self)):
-                    path = f"{place}/{step.name}{below}"
-                    yield path, part, self.lessons.get(path, lesson)
+            if all(step.declared is not caller for caller in callers):
+                top = f"{place}/{step.name}"
+                below = {
+                    p[len(top) :]: x for p, x in lessons.items() if f"{p}/".startswith(f"{top}/")
+                }
+                for path, part, lesson in step.walk(below, callers):
+                    yield top + path, part, lesson
+
+    def _retuned(self, lesson: Lesson | None) -> Step[..., R]:
+        if not (lesson and lesson.settings and isinstance(self.body, Predictor)):
+            return self
+        step: Step[..., R]
+        wrappers, step = lesson.retuned.get(self.body, (None, self))
+        if wrappers is not self.wrappers:
+            try:
+                step = retuned(dataclasses.replace(self, lessons={}), lesson.settings)
+            except DefinitionError as error:
+                raise DataError(f"The saved settings do not fit '{self.name}': {error}") from error
+            lesson.retuned[self.body] = self.wrappers, step
+        return step
 
     def arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments by name. Raises TypeError as a plain function would."""
@@ -213,6 +240,7 @@ class Step(Generic[P, R]):
         path = f"{scope.path}/{self.name}" if scope.path else self.name
         # An outer program was compiled later than the steps inside it, so its lessons win.
         lessons = {**{path + below: own for below, own in self.lessons.items()}, **scope.lessons}
-        stack = Stack(path, self.body, self.wrappers)
+        own = self._retuned(lessons.get(path))
+        stack = Stack(path, own.body, own.wrappers)
         with tracing(stack.new_trace(inputs), lessons=lessons) as trace:
             return Run(stack.run(trace, inputs, on_text), trace)

@@ -56,13 +56,16 @@ def editing(
     *,
     examples: Iterable[Example] | None = None,
     on: On = None,
+    excludes: Iterable[str] = (),
     **settings: Any,
 ) -> Strategy:
     """A strategy that changes the request of the decorated step, wherever it is in the stack.
 
     `examples` are checked against the step, saved with it, and handed back as `draft.examples`.
+    `excludes` names the strategies that it cannot be stacked with.
     """
-    edit = Edit(name, change, None if examples is None else tuple(examples), {"on": on, **settings})
+    pool = None if examples is None else tuple(examples)
+    edit = Edit(name, change, pool, {"on": on, **settings}, tuple(excludes))
 
     def decorate(step: Step[P, R], /) -> Step[P, R]:
         _check(name, step, on)
@@ -72,9 +75,10 @@ def editing(
                 "Put it on a step inside, or give the program demonstrations with icl.bootstrap."
             )
         try:
-            return replace(step, body=step.body.with_edit(edit))
+            body = step.body.with_edit(edit)
         except DefinitionError as error:
             raise DefinitionError(f"{name} on '{step.name}': {error}") from error
+        return _without_clash(replace(step, body=body))
 
     return decorate
 
@@ -91,7 +95,7 @@ def wrapping(
 
     def decorate(step: Step[P, R], /) -> Step[P, R]:
         _check(name, step, None)
-        return replace(step, wrappers=(wrapper, *step.wrappers))
+        return _without_clash(replace(step, wrappers=(wrapper, *step.wrappers)))
 
     return decorate
 
@@ -142,6 +146,18 @@ def searching(
         return replace(step, wrappers=(wrapper, *step.wrappers))
 
     return cast(SearchStrategy, decorate)
+
+
+def _without_clash(step: Step[P, R]) -> Step[P, R]:
+    edits = step.body.edits if isinstance(step.body, Predictor) else ()
+    names = {edit.name for edit in edits} | {wrapper.name for wrapper in step.wrappers}
+    for edit in edits:
+        for other in sorted(names.intersection(edit.excludes) - {edit.name}):
+            raise DefinitionError(
+                f"'{step.name}' has both {edit.name} and {other.partition('#')[0]}, which cannot "
+                "work together. Keep one."
+            )
+    return step
 
 
 def _check(name: str, step: object, on: On) -> None:

@@ -46,6 +46,7 @@ class Trace:
     passages: list[Passage] = field(default_factory=list, repr=False)
     ranked: list[Passage] = field(default_factory=list, repr=False)
     votes: dict[Any, int] = field(default_factory=dict)
+    probabilities: dict[Any, float] = field(default_factory=dict)
     # A sample that lost its vote. It cost tokens, but it had no part in the result.
     discarded: bool = False
     # The model step behind this trace, for those who learn from it.
@@ -71,10 +72,13 @@ class Trace:
             "queries": self.queries,
             "passages": [{"title": p.title, "text": p.text, "id": p.id} for p in self.passages],
             "votes": [{"value": plain(value), "count": n} for value, n in self.votes.items()],
+            "probabilities": [
+                {"value": plain(value), "probability": p} for value, p in self.probabilities.items()
+            ],
             "exchanges": [
                 {
                     "prompt": str(x.prompt),
-                    "completions": [completion.text for completion in x.reply.completions],
+                    "completions": [c.text for c in x.reply.completions if not c.logprobs],
                     "usage": plain(x.reply.usage),
                     "cached": x.reply.cached,
                     "seconds": round(x.seconds, 3),
@@ -109,6 +113,8 @@ class Trace:
                 tree.add(line("note", note, "yellow"))
         if self.votes:
             tree.add(line("votes", ", ".join(f"{show(v)} ×{n}" for v, n in self.votes.items())))
+        if likeliest := list(self.probabilities.items())[:5]:
+            tree.add(line("probabilities", ", ".join(f"{show(v)} {p:.2f}" for v, p in likeliest)))
         if self.rationale:
             tree.add(line("rationale", self.rationale))
         if self.error:
@@ -138,6 +144,12 @@ class Run(Generic[R_co]):
         while not trace.votes and (kept := [t for t in trace.children if not t.discarded]):
             trace = kept[-1]
         return dict(trace.votes)
+
+    @property
+    def probabilities(self) -> dict[Any, float]:
+        """What `rank` gave each candidate in the last model step, likeliest first."""
+        steps = [trace for trace in self.trace.walk(kept=True) if trace.kind == "model"]
+        return dict(steps[-1].probabilities) if steps else {}
 
     @property
     def passages(self) -> list[Passage]:

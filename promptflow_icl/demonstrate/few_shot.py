@@ -9,9 +9,11 @@ from dataclasses import replace
 from promptflow_icl.core.draft import Draft
 from promptflow_icl.core.strategy import Strategy, editing
 from promptflow_icl.core.threads import check_count
+from promptflow_icl.core.tunable import tunable
 from promptflow_icl.types import Example
 
 
+@tunable(addable=True, k=(4, 8, 16), seed=(1, 2))
 def few_shot(examples: Iterable[Example], k: int | None = None, *, seed: int = 0) -> Strategy:
     """Show k of the examples, or all. They are drawn at random: a file may be sorted by label."""
     if k is not None:

@@ -1,5 +1,6 @@
 """The examples nearest to each input as its demonstrations (KATE, Liu et al. 2021)."""
 
+import functools
 import threading
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,10 +9,12 @@ from typing import Any
 from promptflow_icl.core.draft import Draft, On, text_of
 from promptflow_icl.core.strategy import Strategy, editing
 from promptflow_icl.core.threads import check_count
+from promptflow_icl.core.tunable import tunable
 from promptflow_icl.errors import needs_extra
 from promptflow_icl.types import Embedder, Example
 
 
+@tunable(addable=True, k=(4, 8, 16))
 def knn_demos(
     examples: Iterable[Example],
     k: int = 4,
@@ -52,10 +55,18 @@ def _index(
         import faiss
 
         from promptflow_icl.index.embedders import DEFAULT_EMBEDDER, load_embedder
+    texts = tuple(text_of(example.inputs, on) for example in pool)
     if isinstance(embedder, str | None):
         embedder = load_embedder(embedder or DEFAULT_EMBEDDER)
-    # Examples are compared with inputs of their own kind, so both sides are queries.
-    vectors = embedder.embed_queries([text_of(example.inputs, on) for example in pool])
+        vectors = _shared_vectors(embedder, texts)
+    else:
+        vectors = embedder.embed_queries(texts)
     index = faiss.IndexFlatIP(vectors.shape[1])
     index.add(vectors)
     return embedder, index
+
+
+# `optimize` tries one pool with many settings. Its texts are queries, as the inputs are.
+@functools.lru_cache(4)
+def _shared_vectors(embedder: Any, texts: tuple[str, ...]) -> Any:
+    return embedder.embed_queries(texts)

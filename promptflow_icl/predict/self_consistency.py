@@ -7,16 +7,17 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from promptflow_icl.core.call import Call, Sample
+from promptflow_icl.core.call import MAX_SAMPLES, Call, Sample
 from promptflow_icl.core.strategy import Strategy, wrapping
 from promptflow_icl.core.threads import check_count
+from promptflow_icl.core.tunable import tunable
 from promptflow_icl.errors import DefinitionError, ParseError
 from promptflow_icl.template.render import show
 
 _CONFIDENCE = 0.95
-_MAX_SAMPLES = 1024
 
 
+@tunable(n=(1, 5, 10))
 def self_consistency(
     n: int = 8, *, temperature: float | None = None, adaptive: bool = False
 ) -> Strategy:
@@ -25,7 +26,7 @@ def self_consistency(
     With `adaptive`, sampling stops once the leader is clear (Aggarwal et al. 2023). With n=1
     there is nothing to vote on, and the step runs as it is.
     """
-    check_count("n", n, most=_MAX_SAMPLES)
+    check_count("n", n, most=MAX_SAMPLES)
     if temperature is not None and not temperature > 0:
         raise DefinitionError("self_consistency needs a temperature above 0, or all votes agree.")
 

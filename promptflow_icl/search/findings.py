@@ -1,7 +1,7 @@
 """What the searches for one question have found, fused into one ranking."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from promptflow_icl.core.strategy import Live
@@ -27,7 +27,7 @@ class Findings:
             index.search_chains if chains and isinstance(index, ChainRetriever) else index.search
         )
         trace.queries.append(question)
-        self._first = list(search(question, self._depth))
+        self._first = _checked(search(question, self._depth))
         self._hops: list[list[Passage]] = []
 
     def follow(self, queries: Sequence[str | None]) -> list[Passage] | None:
@@ -42,7 +42,7 @@ class Findings:
         for query in dict.fromkeys(fresh):
             self._trace.queries.append(query)
             # By rank, as every retriever has a scale of its own.
-            for rank, passage in enumerate(self._index.search(query, self._depth), 1):
+            for rank, passage in enumerate(_checked(self._index.search(query, self._depth)), 1):
                 found.setdefault(_key(passage), passage)
                 scores[_key(passage)] = scores.get(_key(passage), 0) + fresh.count(query) / rank
         self._hops.append([found[key] for key in sorted(found, key=lambda key: -scores[key])])
@@ -68,6 +68,15 @@ def identity(index: Retriever) -> Live:
             "Open a saved one with icl.Index.open(path)."
         )
     return Live(lambda: str(getattr(index, "fingerprint", type(index).__name__)))
+
+
+def _checked(found: Iterable[Passage]) -> list[Passage]:
+    passages = list(found)
+    if others := [each for each in passages if not isinstance(each, Passage)]:
+        raise DefinitionError(
+            f"A search must give icl.Passage objects, and gave {others[0]!r:.60}."
+        )
+    return passages
 
 
 def _gist(query: str) -> str:

@@ -10,6 +10,7 @@ from promptflow_icl.core.draft import On
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.strategy import SearchStrategy, Strategy, searching, wrapping
 from promptflow_icl.core.threads import check_count
+from promptflow_icl.core.tunable import tunable
 from promptflow_icl.errors import ParseError
 from promptflow_icl.files import bundled
 from promptflow_icl.search.asker import MAX_HOPS, arguments, check_query_step
@@ -22,6 +23,7 @@ def next_query(context: list[Passage], question: str) -> str:
     raise NotImplementedError
 
 
+@tunable(k=(2, 3, 5, 8), hops=(1, 2, 3), queries=(0, 1))
 def multihop(
     index: Retriever,
     hops: int = 2,

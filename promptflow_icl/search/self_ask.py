@@ -9,6 +9,7 @@ from promptflow_icl.core.draft import On
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.strategy import Notes, SearchStrategy, searching
 from promptflow_icl.core.threads import check_count
+from promptflow_icl.core.tunable import tunable
 from promptflow_icl.errors import ParseError
 from promptflow_icl.files import bundled
 from promptflow_icl.search.asker import MAX_HOPS, arguments, check_query_step
@@ -29,6 +30,7 @@ def look_up(context: list[Passage], question: str) -> str:
     raise NotImplementedError
 
 
+@tunable(k=(3, 5, 8), follow_ups=(1, 2, 3))
 def self_ask(
     index: Retriever,
     follow_ups: int = 3,

@@ -210,15 +210,38 @@ def test_traces_nest_and_carry_prompts_passages_tokens_and_time():
     assert "[b]Shields ×2" in screen.getvalue()
 
 
-def test_a_sampled_step_varies_unless_it_is_seeded():
+def test_a_sampled_step_varies_and_a_seed_repeats_the_series():
     step, lm = returning(str, temperature=1.0), FakeLM("x")
     with icl.using(lm):
         step("x"), step("x")
         with icl.using(seed=7):
             step("x"), step("x")
-    first, second, third, fourth = (request.seed for request in lm.requests)
-    assert first != second
-    assert third == fourth
+        with icl.using(seed=7):
+            step("x"), step("x")
+    seeds = [request.seed for request in lm.requests]
+    assert len(set(seeds[:4])) == 4
+    assert seeds[2:4] == seeds[4:]
+
+
+def test_a_sampled_step_still_varies_inside_an_evaluation_and_a_vote():
+    step = returning(str, temperature=1.0)
+    thrice = icl.self_consistency(2)(icl.program(lambda text: [step(text) for _ in range(3)]))
+    with icl.using(lm := FakeLM("x")):
+        icl.evaluate(thrice, [icl.Example({"text": "a"}, "")])
+    assert len({request.seed for request in lm.requests}) == 6
+
+
+def test_a_programs_own_error_in_map_loses_no_other_row():
+    with pytest.raises(ZeroDivisionError) as caught:
+        icl.program(lambda n: 6 // n).map([{"n": n} for n in (1, 0, 3)])
+    assert caught.value.results == [6, caught.value, 2]
+
+
+def test_a_long_stream_is_parsed_a_bounded_number_of_times():
+    with icl.using(FakeLM(text := "word " * 20_000)):
+        pieces = list(ask.stream("Go on."))
+    assert "".join(pieces) == text.strip()
+    assert 100 < len(pieces) < 1000
 
 
 @pytest.mark.parametrize(

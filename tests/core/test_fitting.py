@@ -33,6 +33,14 @@ def test_a_long_prompt_loses_far_demonstrations_and_then_low_passages(context, k
     assert (exchange.demos, len(exchange.dropped)) == (kept.count("D"), 6 - len(kept.split()))
 
 
+def test_a_best_passage_that_cannot_fit_is_shortened_and_not_lost():
+    long = [icl.Passage(text=f"P1{FILLER * 9} end"), *CONTEXT[1:]]
+    result, lm = run(read, "x", long, "Where?", context=130)
+    assert lm.prompts[0].split()[:3] == ["Context:", "P1", "word"]
+    assert len(lm.prompts[0].split()) == 110
+    assert result.trace.exchanges[0].dropped[-1].startswith("the end of passage 1")
+
+
 def test_the_question_is_never_cut():
     with pytest.raises(
         icl.ContextOverflow, match=r"needs 114 tokens .* takes 50. Shorten 'question'"

@@ -62,6 +62,17 @@ def test_an_evaluated_example_is_never_its_own_demonstration(strategy):
     assert sorted(demos) == ["blue sky", "red", "red apple pie"]
 
 
+def test_a_demonstration_that_only_shares_one_input_with_the_example_stays():
+    @icl.few_shot([icl.Example({"sentence": "Dog", "language": "French"}, "Chien")])
+    @icl.step
+    def translate(sentence: str, language: str) -> str: ...
+
+    program = icl.program(lambda text, language: translate(text, language))
+    with icl.using(lm := FakeLM("Chat")):
+        icl.evaluate(program, [icl.Example({"text": "Cat", "language": "French"}, "Chat")])
+    assert "Chien" in lm.prompts[0]
+
+
 def test_an_examples_output_takes_the_steps_type():
     examples = [icl.Example({"question": 1}, "1,000"), icl.Example({"question": "b"}, [2, "two"])]
     prompt = str(prompt_of(icl.few_shot(examples)(returning(int)), "c", mode="completion"))
