@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, nullcontext
@@ -16,9 +18,10 @@ from promptflow_icl.core.scope import current, tracing, within
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.threads import DEFAULT_CONCURRENCY, as_finished
 from promptflow_icl.core.trace import Trace, plain
-from promptflow_icl.errors import Cancelled, DataError, DefinitionError, LMUnavailable, MissingExtra
-from promptflow_icl.evaluation.folder import Record, open_run, read_run
-from promptflow_icl.evaluation.metrics import Metric, exact_match
+from promptflow_icl.errors import FATAL, DataError, DefinitionError
+from promptflow_icl.evaluation.folder import Record, open_run, read_run, read_settings
+from promptflow_icl.evaluation.metrics import Metric, exact_match, measure
+from promptflow_icl.evaluation.pooled import POOLED, Counts, Pooled
 from promptflow_icl.evaluation.scores import Score, summarise
 from promptflow_icl.evaluation.settings import describe, describe_function
 from promptflow_icl.files import PathLike
@@ -27,9 +30,6 @@ from promptflow_icl.types import Example, Usage
 
 if TYPE_CHECKING:
     from rich.table import Table
-
-# These would fail every other example too.
-FATAL = (LMUnavailable, MissingExtra, DefinitionError, Cancelled)
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,17 @@ class Evaluation:
         """One for each example, in the examples' order."""
         return sorted(self.iter_records(), key=lambda record: record["position"])
 
+    def figures(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return {
+            "n": self.n,
+            "failed": self.failed,
+            **{name: round(score.mean, 2) for name, score in self.scores.items()},
+            "intervals": {n: [round(s.low, 2), round(s.high, 2)] for n, s in self.scores.items()},
+            "tokens_per_example": round(self.usage.total_tokens / self.n, 1),
+            "seconds_per_example": round(self.seconds / self.n, 3),
+        }
+
     def __rich__(self) -> Table:
         from rich.table import Table
         from rich.text import Text
@@ -73,32 +84,51 @@ class Evaluation:
 def evaluate(
     program: Step[..., Any],
     examples: Iterable[Example],
-    metric: Metric | Mapping[str, Metric] = exact_match,
+    metric: Metric | Sequence[Metric] | Mapping[str, Metric] = exact_match,
     *,
     out: PathLike | None = None,
     concurrency: int = DEFAULT_CONCURRENCY,
 ) -> Evaluation:
-    """Score a program by one `metric(prediction, expected)`, or by several under their names.
+    """Score a program by one `metric(prediction, expected)`, or by several.
 
     With `out`, each record is written to that folder as it ends, with its trace. A rerun there
     does only what is missing or failed, and is refused if any setting has changed.
     """
     examples = checked(program, examples)
-    metrics = (
-        metric if isinstance(metric, Mapping) else {getattr(metric, "__name__", "score"): metric}
-    )
+    metrics = _by_name(metric)
+    pooled = {name: each for name, each in metrics.items() if isinstance(each, Pooled)}
+
+    def outcome(prediction: Any, example: Example) -> Record:
+        counts = {name: each.count(prediction, example.output) for name, each in pooled.items()}
+        return {"prediction": prediction, **({"counts": counts} if counts else {})}
 
     def attempt(example: Example) -> Record:
-        value = program(**example.inputs)
-        scores = {name: measure(value, example.output) for name, measure in metrics.items()}
-        return {"prediction": value, "scores": scores}
+        run = program.run(**example.inputs)
+        scores = {name: measure(each, program, run, example) for name, each in metrics.items()}
+        return {**outcome(run.value, example), "scores": scores}
 
     settings = {"metrics": {name: describe_function(each) for name, each in metrics.items()}}
     settings |= {"step": describe(program)} if out is not None else {}
-    blank = {"prediction": None}
-    return run_examples(
+    blank = functools.partial(outcome, None)
+    result = run_examples(
         attempt, examples, list(metrics), program.name, out, settings, concurrency, blank
     )
+    if result.failed == result.n:
+        warnings.warn(f"Every example failed. The first: {result.first_error}", stacklevel=2)
+    return result
+
+
+def _by_name(metric: Metric | Sequence[Metric] | Mapping[str, Metric]) -> dict[str, Metric]:
+    if isinstance(metric, Mapping):
+        named = list(metric.items())
+    else:
+        listed = metric if isinstance(metric, Sequence) else [metric]
+        named = [(getattr(each, "__name__", "score"), each) for each in listed]
+    # A record's counts are totalled by their metric's own name.
+    metrics = {each.name if isinstance(each, Pooled) else name: each for name, each in named}
+    if not named or len(metrics) < len(named) or not all(map(callable, metrics.values())):
+        raise DefinitionError("metric= takes a function, or several with different names.")
+    return metrics
 
 
 def checked(program: Step[..., Any], examples: Iterable[Example]) -> list[Example]:
@@ -126,7 +156,7 @@ def run_examples(
     out: PathLike | None,
     settings: Mapping[str, Any],
     concurrency: int,
-    blank: Record,
+    blank: Callable[[Example], Record],
 ) -> Evaluation:
     """`attempt` gives an example's "scores" and other fields. A failure has `blank` for those."""
     ids = [str(number if e.id is None else e.id) for number, e in enumerate(examples, 1)]
@@ -140,10 +170,10 @@ def run_examples(
         return iter(kept) if out is None else read_run(Path(out))
 
     def run_one(position: int) -> Record:
-        with within(held_out=examples[position], seed=seed, trace=None):
-            record = _record(attempt, examples[position], metrics, traced=out is not None)
-        id_ = ids[position]
-        return {"id": id_, "position": position, "example": digests[id_], **blank, **record}
+        with within(held_out=(example := examples[position]), seed=seed, trace=None):
+            record = _record(attempt, example, metrics, traced=out is not None)
+        id_, record = ids[position], (blank(example) if "error" in record else {}) | record
+        return {"id": id_, "position": position, "example": digests[id_], **record}
 
     settings = {**settings, "seed": seed}
     with nullcontext(kept.append) if out is None else open_run(Path(out), settings, digests) as add:
@@ -157,7 +187,7 @@ def run_examples(
                 add({**record, "wall_seconds": round(now - last, 4)})
                 last = now
                 advance(1)
-        return _summary(records, metrics)
+        return summarise_records(records)
 
 
 def _record(
@@ -167,12 +197,15 @@ def _record(
     root = Trace("", "program", example.inputs)
     try:
         with tracing(root):
-            record |= attempt(example)
-            record["scores"] = {name: _number(name, record["scores"][name]) for name in metrics}
+            result = attempt(example)
+            scores = {name: _number(name, result["scores"][name]) for name in metrics}
+            record |= {**result, "scores": scores}
     except FATAL:
         raise
     except Exception:
         record |= {"error": root.error, "scores": dict.fromkeys(metrics, 0.0)}
+        # Where only a metric failed, the answer has been paid for.
+        record |= {"prediction": root.children[0].value} if root.children else {}
     record["usage"] = root.usage
     if traced and root.children:
         record["trace"] = root.children[0].to_json()
@@ -185,16 +218,29 @@ def _number(name: str, score: Any) -> float:
     return float(score)
 
 
-def _summary(records: Callable[[], Iterable[Record]], metrics: Sequence[str]) -> Evaluation:
+def open_evaluation(folder: Path) -> Evaluation:
+    """The result of the run in a folder, as far as it got."""
+    read_settings(folder)
+    if not any(read_run(folder)):
+        raise DataError(f"The run in {folder} has no records yet.")
+    return summarise_records(lambda: read_run(folder))
+
+
+def summarise_records(records: Callable[[], Iterable[Record]]) -> Evaluation:
     values: dict[str, list[float]] = defaultdict(list)
-    usage, seconds, errors = Usage(), 0.0, []
-    for record in records():
-        for name in metrics:
-            values[name].append(record["scores"][name])
+    counts: dict[str, list[Counts]] = defaultdict(list)
+    usage, seconds, n, failed, first_error = Usage(), 0.0, 0, 0, None
+    for n, record in enumerate(records(), 1):  # noqa: B007
+        for name, value in record["scores"].items():
+            values[name].append(value)
+        for name, own in record.get("counts", {}).items():
+            counts[name].append(own)
         usage += Usage(**record["usage"])
         seconds += record["wall_seconds"]
-        if error := record.get("error"):
-            errors.append(error)
-    scores = {name: summarise(values[name]) for name in metrics}
-    n = len(values[metrics[0]])
-    return Evaluation(scores, n, len(errors), usage, seconds, next(iter(errors), None), records)
+        failed += "error" in record
+        first_error = first_error or record.get("error")
+    scores = {
+        name: POOLED[name].score(counts[name]) if name in counts else summarise(own)
+        for name, own in values.items()
+    }
+    return Evaluation(scores, n, failed, usage, seconds, first_error, records)

@@ -2,18 +2,24 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from promptflow_icl.core.trace import plain
 from promptflow_icl.errors import DataError
-from promptflow_icl.files import naming, read_versioned, write_text
+from promptflow_icl.files import naming, read_versioned, replacing, write_text
 
 FORMAT, VERSION = "promptflow_icl run", 1
 SETTINGS, RECORDS = "run.json", "records.jsonl"
 
 Record: TypeAlias = dict[str, Any]
+
+
+def read_settings(folder: Path) -> dict[str, Any]:
+    if not (folder / SETTINGS).is_file():
+        raise DataError(f"{folder} holds no run. Give a folder that --out or out= wrote.")
+    return dict(read_versioned(folder / SETTINGS, FORMAT, VERSION).get("settings", {}))
 
 
 def read_run(folder: Path) -> Iterator[Record]:
@@ -44,31 +50,52 @@ def open_run(
 
     `examples` maps ids to digests. Records of failures are dropped, so that they are tried again.
     """
-    import filelock
-
-    with naming(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
-        except filelock.Timeout as error:
-            raise DataError(f"Another run is writing to {folder}.") from error
-    with lock:
+    with _locked(folder):
         resumes(folder, settings)
         if (folder / RECORDS).exists():
             _keep_finished(folder, examples)
-        document = {"format": FORMAT, "version": VERSION, "settings": plain(settings)}
-        write_text(folder / SETTINGS, json.dumps(document, ensure_ascii=False, indent=1) + "\n")
+        _write_settings(folder, FORMAT, settings)
 
         def add(record: Record) -> None:
-            with naming(folder / RECORDS), (folder / RECORDS).open("ab") as file:
+            with naming(folder / RECORDS), (folder / RECORDS).open("a", encoding="ascii") as file:
                 file.write(_line(record))
 
         yield add
 
 
-def _line(record: Record) -> bytes:
+@contextmanager
+def claimed(folder: Path, kind: str, settings: Mapping[str, Any]) -> Iterator[None]:
+    """Be the one writer of a folder that is empty, or holds the same job with the same settings."""
+    with _locked(folder):
+        if (folder / SETTINGS).exists():
+            _refuse_changes(
+                folder, read_versioned(folder / SETTINGS, kind, VERSION)["settings"], settings
+            )
+        elif any(not path.name.startswith(".") for path in folder.iterdir()):
+            raise DataError(f"{folder} holds other files. Choose a new or empty folder.")
+        _write_settings(folder, kind, settings)
+        yield
+
+
+def _locked(folder: Path) -> AbstractContextManager[Any]:
+    import filelock
+
+    with naming(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            return filelock.FileLock(folder / ".lock").acquire(blocking=False)
+        except filelock.Timeout as error:
+            raise DataError(f"Another run is writing to {folder}.") from error
+
+
+def _write_settings(folder: Path, kind: str, settings: Mapping[str, Any]) -> None:
+    document = {"format": kind, "version": VERSION, "settings": plain(settings)}
+    write_text(folder / SETTINGS, json.dumps(document, ensure_ascii=False, indent=1) + "\n")
+
+
+def _line(record: Record) -> str:
     # All ASCII, as some readers also end a line at U+2028.
-    return json.dumps(record).encode() + b"\n"
+    return json.dumps(record) + "\n"
 
 
 def resumes(folder: Path, settings: Mapping[str, Any]) -> bool:
@@ -77,16 +104,20 @@ def resumes(folder: Path, settings: Mapping[str, Any]) -> bool:
         if taken := [name for name in (RECORDS, "predictions.json") if (folder / name).exists()]:
             raise DataError(f"{folder} holds a {taken[0]} of another kind. Choose another folder.")
         return False
-    earlier = read_versioned(folder / SETTINGS, FORMAT, VERSION).get("settings", {})
+    earlier = read_settings(folder)
     if all(record.get("error") for record in read_run(folder)):
         return False
+    _refuse_changes(folder, earlier, settings)
+    return True
+
+
+def _refuse_changes(folder: Path, earlier: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
     given = {key: earlier.get(key) for key in settings}
     if changes := list(_differences(given, plain(settings))):
         raise DataError(
             f"{folder} holds a run with other settings ({'; '.join(changes[:4])}). "
             "Choose another folder, or delete this one."
         )
-    return True
 
 
 def _differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
@@ -98,19 +129,13 @@ def _differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
 
 
 def _keep_finished(folder: Path, examples: Mapping[str, str]) -> None:
-    records, draft = folder / RECORDS, folder / f".{RECORDS}.tmp"
-    with naming(records):
-        try:
-            with draft.open("wb") as file:
-                for record in read_run(folder):
-                    if record.get("error"):
-                        continue
-                    if examples.get(record["id"]) != record["example"]:
-                        raise DataError(
-                            f"{folder} holds a run on other examples: '{record['id']}' has changed "
-                            "or is not among these. Choose another folder, or delete this one."
-                        )
-                    file.write(_line(record))
-            draft.replace(records)
-        finally:
-            draft.unlink(missing_ok=True)
+    with replacing(folder / RECORDS) as file:
+        for record in read_run(folder):
+            if record.get("error"):
+                continue
+            if examples.get(record["id"]) != record["example"]:
+                raise DataError(
+                    f"{folder} holds a run on other examples: '{record['id']}' has changed "
+                    "or is not among these. Choose another folder, or delete this one."
+                )
+            file.write(_line(record))

@@ -1,20 +1,32 @@
 """Metrics take a prediction and the expected output, and give a score from 0 to 1."""
 
+import contextlib
 import enum
 import re
 import string
 from collections import Counter
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any, TypeAlias
 
 from pydantic import PydanticUserError, TypeAdapter
 
+from promptflow_icl.core.step import Step
+from promptflow_icl.core.trace import Run
 from promptflow_icl.template.render import show
-from promptflow_icl.template.scalars import scalar_codec
+from promptflow_icl.template.scalars import options_of, scalar_codec
+from promptflow_icl.template.signature import taken_by
+from promptflow_icl.template.structures import unwrap
+from promptflow_icl.types import Example
 
-Metric: TypeAlias = Callable[[Any, Any], float]
+# Takes the prediction and the expected output, and `run` or `example` if it names them.
+Metric: TypeAlias = Callable[..., float]
 
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
+# A dash after a digit or a letter is a range or a hyphen, not a sign.
+_NUMBER = re.compile(
+    r"(?:(?<!\w)-)?[$€£]?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d+)?(?:e[-+]?\d{1,3}|/\d+)?"
+)
 _ALL_OR_NOTHING = ("yes", "no", "noanswer")
 
 
@@ -28,16 +40,78 @@ def exact_match(prediction: Any, expected: Any) -> float:
 
     Text is compared without case, ASCII punctuation and articles. Other types must be equal.
     """
-    return max(float(_equal(prediction, alias)) for alias in _aliases(prediction, expected))
+    return max(float(_equal(prediction, alias)) for alias in aliases(prediction, expected))
 
 
 def f1(prediction: Any, expected: Any) -> float:
     """The overlap of words with the expected answer or its best alias, as HotpotQA scores it."""
-    if not isinstance(prediction, str | list):
+    if not isinstance(prediction, str | list) or type(expected) in (int, float):
         return exact_match(prediction, expected)
     return max(
-        harmonic(*overlap(_text(prediction), _text(a))) for a in _aliases(prediction, expected)
+        harmonic(*overlap(_text(prediction), _text(a))) for a in aliases(prediction, expected)
     )
+
+
+def accuracy(prediction: Any, expected: Any) -> float:
+    """1 for the right label. Only case and spacing are ignored: "A+" is not "A-"."""
+    return float(label(prediction) in map(label, aliases(prediction, expected)))
+
+
+def numeric_match(prediction: Any, expected: Any) -> float:
+    """1 if the last number in each is the same; for fractions, to one part in a million."""
+    ours = _last_number(prediction)
+    theirs = [_last_number(alias) for alias in aliases(prediction, expected)]
+    if all(number is None for number in theirs):
+        raise ValueError(f"the expected output {expected!r:.60} holds no number")
+    return float(ours is not None and any(t is not None and _is_close(ours, t) for t in theirs))
+
+
+def passage_recall(prediction: Any, expected: Any, *, run: Run[Any], example: Example) -> float:
+    """The share of the example's `passages` (titles, ids or sources) that the run's searches found.
+
+    For an example that names none, whether any passage holds an expected answer.
+    """
+    if wanted := example.metadata.get("passages") or example.metadata.get("title"):
+        names = wanted if isinstance(wanted, list) else str(wanted).split("|")
+        found = {label(name) for p in run.passages for name in (p.title, p.id, p.source)}
+        return sum(label(name) in found for name in names) / len(names)
+    texts = [f" {normalize(str(passage))} " for passage in run.passages]
+    answers = filter(None, (normalize(show(alias)) for alias in aliases(prediction, expected)))
+    return float(any(f" {answer} " in text for answer in answers for text in texts))
+
+
+def measure(metric: Metric, program: Step[..., Any], run: Run[Any], example: Example) -> float:
+    # A Literal's value is a plain string, but it is a label: "B+" is not "B-".
+    if metric in (exact_match, f1) and options_of(unwrap(program.declared.output)[0]):
+        metric = accuracy
+    extras = taken_by(metric, {"run": run, "example": example}, after=2)
+    return metric(run.value, example.output, **extras)
+
+
+def usual_metrics(output: Any) -> list[str]:
+    """The names of the metrics that suit a result's type."""
+    kind = unwrap(output)[0]
+    if options_of(kind):
+        return ["accuracy", "macro_f1"]
+    if kind in (int, float) and kind is output:
+        return ["numeric_match"]
+    return ["exact_match", "f1"] if kind in (str, Any) else ["exact_match"]
+
+
+def label(value: Any) -> str:
+    return " ".join(show(value).casefold().replace("_", " ").split())
+
+
+def _is_close(ours: Fraction, theirs: Fraction) -> bool:
+    whole = ours.denominator == theirs.denominator == 1
+    return ours == theirs if whole else abs(ours - theirs) <= abs(theirs) / 10**6
+
+
+def _last_number(value: Any) -> Fraction | None:
+    for written in reversed(_NUMBER.findall(show(value).replace("−", "-"))):
+        with contextlib.suppress(ValueError, ZeroDivisionError):
+            return Fraction(re.sub("[,$€£]", "", written))
+    return None
 
 
 def overlap(prediction: str, expected: str) -> tuple[float, float]:
@@ -55,9 +129,9 @@ def harmonic(precision: float, recall: float) -> float:
     return 2 * precision * recall / (precision + recall) if precision + recall else 0.0
 
 
-def _aliases(prediction: Any, expected: Any) -> list[Any]:
-    is_aliases = isinstance(expected, list | tuple) and not isinstance(prediction, list | tuple)
-    return list(expected) if is_aliases and expected else [expected]
+def aliases(prediction: Any, expected: Any) -> list[Any]:
+    several = isinstance(expected, list | tuple) and not isinstance(prediction, list | tuple)
+    return list(expected) if several and expected else [expected]
 
 
 def _text(value: Any) -> str:
@@ -69,6 +143,8 @@ def _equal(prediction: Any, expected: Any) -> bool:
         return True
     if isinstance(prediction, list | tuple) and isinstance(expected, list | tuple):
         return len(prediction) == len(expected) and all(map(_equal, prediction, expected))
+    if isinstance(prediction, str) and type(expected) in (int, float):
+        prediction, expected = expected, prediction
     if isinstance(prediction, str) and not isinstance(prediction, enum.Enum):
         ours, theirs = normalize(prediction), normalize(show(expected))
         # "A" and "the" both normalise to nothing, and are not the same answer.

@@ -36,6 +36,15 @@ def summarise(values: Sequence[float]) -> Score:
     return Score(100 * mean, 100 * low, 100 * high)
 
 
+def difference(gains: Sequence[float]) -> Score:
+    """The mean of paired differences, with Student's interval."""
+    n, mean = len(gains), statistics.fmean(gains)
+    spread = statistics.stdev(gains) if n > 1 else 0.0
+    # Where no example differs from another, the rule of three bounds how many unseen ones could.
+    half = student_t(n - 1) * spread / math.sqrt(n) if spread else min(3 / n, 2)
+    return Score(100 * mean, 100 * (mean - half), 100 * (mean + half))
+
+
 def student_t(degrees: int) -> float:
     """The two-sided 95% quantile: from a table while the series is poor, then by the series."""
     if degrees <= 4:

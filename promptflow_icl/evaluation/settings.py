@@ -1,8 +1,11 @@
 """What makes two runs of a program the same run."""
 
+import functools
 import types
 from collections.abc import Callable, Mapping
 from typing import Any
+
+from pydantic_core import to_jsonable_python
 
 from promptflow_icl.core.draft import digest
 from promptflow_icl.core.predictor import Predictor
@@ -25,11 +28,13 @@ def describe(program: Step[..., Any]) -> dict[str, Any]:
             own |= {
                 "model": describe_lm(current_lm() if body.lm is None else as_lm(body.lm)),
                 "options": [body.max_tokens, body.temperature, body.stop],
-                "wording": digest(body.form.instructions),
+                "wording": digest(
+                    [body.form.instructions, body.form.signature.output_adapter.json_schema()]
+                ),
             }
         else:
             own["code"] = describe_function(body)
-        steps[program.name + path] = own
+        steps[program.name + path] = own | {"defaults": _data(step.declared.defaults)}
     for path, lesson in lessons.items():
         steps.setdefault(program.name + path, {})["demonstrations"] = digest(as_json(lesson))
     return steps
@@ -49,12 +54,19 @@ def describe_lm(lm: LM) -> str:
 
 def describe_function(function: Callable[..., Any]) -> str:
     """Its name, and a digest of its own code."""
+    if isinstance(function, functools.partial):
+        return f"{describe_function(function.func)} {_data([function.args, function.keywords])}"
     function = getattr(function, "__func__", function)
     if not isinstance(function, types.FunctionType):
         return type(function).__name__
     if function.__module__.startswith("promptflow_icl."):
         return function.__name__
-    return f"{function.__name__} {digest(_code(function.__code__))}"
+    return f"{function.__name__} {_data([_code(function.__code__), function.__defaults__])}"
+
+
+def _data(value: Any) -> str:
+    """A digest in which an object counts by its type alone: its text may hold an address."""
+    return digest(to_jsonable_python(value, fallback=lambda other: type(other).__name__))
 
 
 def _code(code: types.CodeType) -> list[Any]:

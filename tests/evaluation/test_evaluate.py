@@ -2,14 +2,16 @@ import enum
 import json
 import shutil
 from datetime import date
+from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import pytest
 
 import promptflow_icl as icl
 from promptflow_icl.evaluation.scores import summarise
 from promptflow_icl.testing import FakeLM
-from tests.helpers import WordEmbedder, answer, ask, films, pairs
+from tests.helpers import WordEmbedder, answer, ask, films, pairs, returning
 
 EXAMPLES = pairs("one", "two", "six", "ten")
 RIGHT = {name: f"A-{name}" for name in ("one", "two", "six", "ten")}
@@ -103,8 +105,37 @@ def test_the_first_format_still_resumes(tmp_path):
 
 @pytest.mark.parametrize("metric", [lambda *_: 1 / 0, lambda *_: None, lambda *_: float("nan")])
 def test_a_broken_metric_is_a_recorded_failure(metric):
-    result, _ = evaluated(RIGHT, metric=metric)
-    assert (result.failed, result.score) == (4, 0)
+    with pytest.warns(UserWarning, match="Every example failed"):
+        result, _ = evaluated(RIGHT, metric=metric)
+    assert (result.failed, result.score, result.records[0]["prediction"]) == (4, 0, "A-one")
+
+
+@pytest.mark.parametrize("metric", ["f1", {}, [icl.f1, icl.f1]])
+def test_what_is_no_metric_is_refused_before_any_call(metric):
+    with pytest.raises(icl.DefinitionError, match="metric="):
+        evaluated([], metric=metric)
+
+
+def test_choices_that_differ_in_a_sign_do_not_match():
+    examples = [icl.Example({"question": "Grade?"}, grade) for grade in ("B-", "b+")]
+    result, _ = evaluated("B+", returning(Literal["B+", "B-"]), examples)
+    assert [record["scores"]["exact_match"] for record in result.records] == [0, 1]
+
+
+def test_a_changed_default_or_metric_argument_is_another_run(tmp_path):
+    def toned(default):
+        @icl.step
+        def reply(question: str, tone: str = default) -> str: ...
+
+        return reply
+
+    def near(prediction, expected, slack):
+        return slack
+
+    evaluated(RIGHT, toned("formal"), metric=partial(near, slack=1), out=tmp_path)
+    for tone, slack in [("rude", 1), ("formal", 0)]:
+        with pytest.raises(icl.DataError, match="other settings"):
+            evaluated(RIGHT, toned(tone), metric=partial(near, slack=slack), out=tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -140,6 +171,8 @@ class Side(enum.Enum):
         ("A", "a", 1, 1),
         ("1969", 1969, 1, 1),
         (-5, 5, 0, 0),
+        ("-5", 5, 0, 0),
+        ("1.5", 15, 0, 0),
         (1000, "1,000", 1, 1),
         (False, "no", 1, 1),
         (Side.LEFT, "Left", 1, 1),

@@ -1,13 +1,13 @@
 """Reads HotpotQA (original and Hugging Face layouts), 2WikiMultihopQA and MuSiQue."""
 
 import itertools
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from promptflow_icl.errors import DataError, needs_extra
+from promptflow_icl.errors import DataError
+from promptflow_icl.evaluation.hub import fetch
 from promptflow_icl.files import PathLike, read_records
 from promptflow_icl.types import Example, Passage
 
@@ -40,16 +40,7 @@ def locate(name: PathLike) -> Path:
     """A file's path. "dev" and "train" are fetched from the Hugging Face hub, once."""
     if str(name) not in _HUB_FILES or Path(name).is_file():
         return Path(name).expanduser()
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    with needs_extra("Fetching HotpotQA"):
-        from huggingface_hub import hf_hub_download
-    try:
-        return Path(hf_hub_download(_HUB_REPO, _HUB_FILES[str(name)], repo_type="dataset"))
-    except Exception as error:  # The hub's errors have no common base.
-        raise DataError(
-            f"Could not fetch HotpotQA's {name} set ({_HUB_REPO}) from the Hugging Face hub: "
-            f"{str(error).strip().partition(chr(10))[0]} Download it, and give the file's path."
-        ) from error
+    return fetch(_HUB_REPO, _HUB_FILES[str(name)])
 
 
 def read_questions(
@@ -102,7 +93,8 @@ def _read(
 
 def _question(row: dict[str, Any], number: int, titled: Mapping[str, Passage]) -> Question:
     text, answer = _text(row["question"]).strip(), row["answer"]
-    answers = [*(answer if isinstance(answer, list) else [answer]), *row.get("answer_aliases", [])]
+    aliases = row.get("answer_aliases") or []
+    answers = [*(answer if isinstance(answer, list) else [answer]), *aliases]
     if not text or not answers or answers[0] is None:
         raise ValueError("its question or its answer is empty")
     if "paragraphs" in row:
@@ -112,6 +104,8 @@ def _question(row: dict[str, Any], number: int, titled: Mapping[str, Passage]) -
         facts = [(passage.title, 0) for passage in supporting]
     else:
         context, supporting = _pairs(row.get("context"), "sentences"), ()
+        if unknown := [part for part in context if isinstance(part, str) and part not in titled]:
+            raise ValueError(f"its context names '{unknown[0]}', which no --corpus holds")
         paragraphs = [titled[p] if isinstance(p, str) else paragraph(*p) for p in context]
         facts = [(_text(t), int(n)) for t, n in _pairs(row["supporting_facts"], "sent_id")]
     return Question(

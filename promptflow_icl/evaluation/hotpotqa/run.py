@@ -82,11 +82,14 @@ def score_program(
 
     examples = [question.example() for question in questions]
     settings = {**settings, "step": describe(program)}
-    blank: Record = {"prediction": None, "retrieved": []}
-    result = run_examples(attempt, examples, METRICS, title, out, settings, concurrency, blank)
+    result = run_examples(attempt, examples, METRICS, title, out, settings, concurrency, _blank)
     if out is not None:
         write_text(out / "predictions.json", json.dumps(_predictions(read_run(out))) + "\n")
     return result
+
+
+def _blank(_: Example) -> Record:
+    return {"prediction": None, "retrieved": []}
 
 
 def _predictions(records: Iterable[Record]) -> dict[str, dict[str, Any]]:

@@ -1,0 +1,21 @@
+"""Public data sets, fetched by name."""
+
+import os
+from pathlib import Path
+
+from promptflow_icl.errors import DataError, needs_extra
+
+
+def fetch(repo: str, file: str) -> Path:
+    """A file of a data set on the Hugging Face hub. It is downloaded once."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    with needs_extra("Fetching a data set"):
+        from huggingface_hub import hf_hub_download
+    try:
+        return Path(hf_hub_download(repo, file, repo_type="dataset"))
+    except Exception as error:  # The hub's errors have no common base.
+        cause = str(error).strip().partition("\n")[0]
+        raise DataError(
+            f"Could not fetch {file} of {repo} from the Hugging Face hub: {cause} "
+            "Download it, and give the file's path."
+        ) from error

@@ -1,0 +1,92 @@
+"""Metrics that are not a mean of examples' scores, but a function of their summed counts."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from promptflow_icl.errors import needs_extra
+from promptflow_icl.evaluation.metrics import accuracy, aliases, label
+from promptflow_icl.evaluation.scores import Score
+from promptflow_icl.template.render import show
+
+Counts: TypeAlias = Mapping[str, float]
+
+_RESAMPLES = 1000
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """Called on one example, it gives that example's own score, for reports and bootstrapping."""
+
+    name: str
+    single: Callable[[Any, Any], float]
+    count: Callable[[Any, Any], Counts]
+    total: Callable[[Counts], float]
+
+    def __call__(self, prediction: Any, expected: Any) -> float:
+        return self.single(prediction, expected)
+
+    def score(self, counts: Sequence[Counts], minus: Sequence[Counts] | None = None) -> Score:
+        """With a bootstrap interval. Given `minus`, the paired difference from those counts."""
+        with needs_extra(self.name):
+            import numpy as np
+            from scipy import sparse
+
+        def totals(rows: Sequence[Counts]) -> Any:
+            names = {name: at for at, name in enumerate(sorted({n for row in rows for n in row}))}
+            cells = [(names[n], at, v) for at, row in enumerate(rows) for n, v in row.items()]
+            down, across, values = zip(*cells, strict=True)
+            table = sparse.csr_array((values, (down, across)), shape=(len(names), len(rows)))
+            # Each side of a difference gets the same draws.
+            random, chance = np.random.default_rng(0), np.full(len(rows), 1 / len(rows))
+            weights = (random.multinomial(len(rows), chance) for _ in range(_RESAMPLES))
+            sums = (table @ each for each in (np.ones(len(rows)), *weights))
+            return np.array([self.total(dict(zip(names, s.tolist(), strict=True))) for s in sums])
+
+        whole, *resampled = 100 * (totals(counts) - (totals(minus) if minus else 0))
+        low, high = np.quantile(resampled, [0.025, 0.975]).tolist()
+        return Score(float(whole), min(low, whole), max(high, whole))
+
+
+def _count_labels(prediction: Any, expected: Any) -> Counts:
+    right = accuracy(prediction, expected)
+    gold = label(prediction if right else aliases(prediction, expected)[0])
+    return {f"gold {gold}": 1, f"guess {label(prediction)}": 1, f"right {gold}": right}
+
+
+def _mean_f1(counts: Counts) -> float:
+    """Over the labels that are expected, so that an invented one is only a miss."""
+    labels = [name[5:] for name, count in counts.items() if name.startswith("gold ") and count]
+    return sum(
+        2 * counts[f"right {name}"] / (counts[f"gold {name}"] + counts.get(f"guess {name}", 0))
+        for name in labels
+    ) / len(labels)
+
+
+def _sentence_bleu(prediction: Any, expected: Any) -> Any:
+    with needs_extra("BLEU"):
+        import sacrebleu
+    references = [show(alias) for alias in aliases(prediction, expected)]
+    return sacrebleu.sentence_bleu("" if prediction is None else show(prediction), references)
+
+
+def _count_ngrams(prediction: Any, expected: Any) -> Counts:
+    found = _sentence_bleu(prediction, expected)
+    right = {f"right {n}": count for n, count in enumerate(found.counts)}
+    written = {f"all {n}": count for n, count in enumerate(found.totals)}
+    return right | written | {"length": found.sys_len, "reference": found.ref_len}
+
+
+def _corpus_bleu(counts: Counts) -> float:
+    from sacrebleu.metrics.bleu import BLEU
+
+    right, written = ([int(counts[f"{kind} {n}"]) for n in range(4)] for kind in ("right", "all"))
+    lengths = int(counts["length"]), int(counts["reference"])
+    return float(BLEU.compute_bleu(right, written, *lengths, smooth_method="exp").score) / 100
+
+
+macro_f1 = Pooled("macro_f1", accuracy, _count_labels, _mean_f1)
+bleu = Pooled(
+    "bleu", lambda *pair: min(_sentence_bleu(*pair).score / 100, 1), _count_ngrams, _corpus_bleu
+)
+POOLED = {metric.name: metric for metric in (macro_f1, bleu)}

@@ -1,0 +1,128 @@
+import json
+from datetime import date
+from typing import Literal
+
+import openpyxl
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+import promptflow_icl as icl
+from tests.helpers import answer, ask, films, returning
+
+
+@icl.step
+def region(review_text: str, stars: int = 3) -> Literal["NA", "None", "EU"]: ...
+
+
+ROWS = [
+    {"Review Text": "007", "stars": 5, "LABEL": "NA"},
+    {"Review Text": "a, b", "stars": None, "LABEL": "none"},
+]
+CLEAN = [({"review_text": "007", "stars": 5}, "NA"), ({"review_text": "a, b"}, "None")]
+
+
+def loaded(path, *args, **options):
+    return [(e.inputs, e.output) for e in icl.load_examples(path, *args, **options)]
+
+
+def test_every_format_gives_the_same_examples(tmp_path):
+    (tmp_path / "a.csv").write_text('Review Text,stars,LABEL\n007,5,NA\n"a, b",,none\n')
+    (tmp_path / "b.CSV").write_text(
+        "My labels\n\nreview-text;Stars;Label\r\n007;5;NA\r\n;;\r\na, b;;None\r\n"
+    )
+    (tmp_path / "c.tsv").write_text("review_text\tstars\tlabel\n007\t5.0\t NA \na, b\t\tNONE\n")
+    (tmp_path / "d.json").write_text(json.dumps(ROWS, indent=1))
+    (tmp_path / "e.json").write_text("\n".join(map(json.dumps, ROWS)))
+    (tmp_path / "f.json").write_text(json.dumps({"data": ROWS}))
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(ROWS), tmp_path / "g.parquet")
+    book = openpyxl.Workbook()
+    for row in [["My labels"], [], list(ROWS[0]), *(list(row.values()) for row in ROWS)]:
+        book.active.append(row)
+    book.create_sheet("empty")
+    book.save(tmp_path / "h.xlsx")
+    for path in sorted(tmp_path.iterdir()):
+        assert loaded(path, region) == CLEAN, path.name
+
+
+def test_the_squad_layout_gives_aliases_and_keeps_spare_columns_as_metadata(tmp_path):
+    answers = [{"text": text, "answer_start": 0} for text in ("Paris", "Paris", "in Paris")]
+    paragraph = {
+        "context": "In Paris.",
+        "qas": [{"id": "q", "question": "Where?", "answers": answers}],
+    }
+    (path := tmp_path / "s.json").write_text(
+        json.dumps({"data": [{"title": "T", "paragraphs": [paragraph]}]})
+    )
+    assert icl.load_examples(path, icl.retrieve(films())(answer)) == [
+        icl.Example(
+            {"question": "Where?"},
+            ["Paris", "in Paris"],
+            None,
+            "q",
+            {"title": "T", "context": "In Paris."},
+        )
+    ]
+
+
+def test_columns_are_found_by_name_by_elimination_or_as_told(tmp_path):
+    (path := tmp_path / "a.csv").write_text("text,category\nHello,1972-03-02\n")
+    assert loaded(path) == [({"text": "Hello"}, "1972-03-02")]
+    assert loaded(path, returning(date)) == [({"question": "Hello"}, date(1972, 3, 2))]
+    swapped = {"question": "Category", "output": "text"}
+    assert loaded(path, ask, columns=swapped) == [({"question": "1972-03-02"}, "Hello")]
+
+
+def test_a_limit_is_a_seeded_sample_that_a_larger_one_extends(tmp_path):
+    (path := tmp_path / "a.csv").write_text(
+        "text,label\n" + "".join(f"t{n},{n // 50}\n" for n in range(100))
+    )
+    few, more = (icl.load_examples(path, limit=limit) for limit in (10, 20))
+    assert {example.output for example in few} == {"0", "1"}
+    assert len(few) == 10
+    assert all(example in more for example in few)
+    assert few != icl.load_examples(path, limit=10, seed=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        (
+            "a.csv",
+            "review_text,label\nx,EU\ny,Asia\n",
+            "line 3: 'label' is 'Asia', but it must be one of",
+        ),
+        ("a.csv", "review_text,label\nx,EU\ny,\n", "line 3: 'label' is empty"),
+        ("a.csv", "review_text,stars,label\nx,many,EU\n", "line 2: 'stars' is 'many'"),
+        (
+            "a.csv",
+            "a,b,label\nx,y,EU\n",
+            "no column for 'review_text'. Its columns are: a, b, label",
+        ),
+        ("a.csv", "review_text,label\n", "holds no examples"),
+        (
+            "a.jsonl",
+            '{"review_text": "x", "label": "EU"}\n{"label": "EU"}\n',
+            "line 2: 'review_text' is empty",
+        ),
+        ("a.jsonl", '{"review_text": "x", "label": "EU"}\n{oops\n', "line 2: not valid JSON"),
+        ("a.xlsx", "not a workbook", "not a workbook"),
+        ("a.doc", "", "is not a .csv"),
+    ],
+)
+def test_a_malformed_file_is_named_with_its_line(tmp_path, name, text, message):
+    (path := tmp_path / name).write_text(text)
+    with pytest.raises(icl.DataError, match=f"{name}.*{message}"):
+        icl.load_examples(path, region)
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [
+        ("banking77/test.csv", 3080),
+        ("xquad/zh.json", 1190),
+        ("closed_book/natural_questions.jsonl", 3610),
+    ],
+)
+def test_public_files_load(shared_data, name, count):
+    assert len(icl.load_examples(shared_data / name, ask)) == count
