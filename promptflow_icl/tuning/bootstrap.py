@@ -12,10 +12,10 @@ from promptflow_icl.core.predictor import Predictor
 from promptflow_icl.core.scope import using, within
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.threads import check_count, each
-from promptflow_icl.core.trace import Trace
-from promptflow_icl.errors import ContextOverflow, DefinitionError, ParseError
+from promptflow_icl.core.trace import Run, Trace
+from promptflow_icl.errors import FATAL, DefinitionError, LMError, ParseError
 from promptflow_icl.evaluation.evaluate import checked
-from promptflow_icl.evaluation.metrics import Metric, exact_match
+from promptflow_icl.evaluation.metrics import Metric, exact_match, measure
 from promptflow_icl.progress import progress
 from promptflow_icl.template.render import show
 from promptflow_icl.types import LM, Example, Passage
@@ -47,12 +47,8 @@ def bootstrap(
     tried, accepted = len(waiting), list[tuple[Example, Trace]]()
 
     def attempt(example: Example) -> Trace | None:
-        try:
-            with within(held_out=example, trace=None, path="", lessons={}):
-                run = program.run(**example.inputs)  # type: ignore[call-arg]
-        except (ParseError, ContextOverflow):
-            return None
-        return run.trace if metric(run.value, example.output) >= threshold else None
+        run = training_run(program, example)
+        return run.trace if run and measure(metric, program, run, example) >= threshold else None
 
     with using(teacher, seed=seed), progress(f"Bootstrapping {program.name}", k) as advance:
         while waiting and (missing := k - len(accepted)):
@@ -68,6 +64,17 @@ def bootstrap(
             stacklevel=2,
         )
     return with_demonstrations(program, accepted)
+
+
+def training_run(program: Step[..., R], example: Example) -> Run[R] | None:
+    """A run by itself, without its own example as a demonstration. None if the model fails it."""
+    try:
+        with within(held_out=example, trace=None, path="", lessons={}):
+            return program.run(**example.inputs)
+    except FATAL:
+        raise
+    except (ParseError, LMError):
+        return None
 
 
 def with_demonstrations(program: Step[P, R], runs: Sequence[tuple[Example, Trace]]) -> Step[P, R]:

@@ -118,6 +118,21 @@ def test_bootstrap_stops_at_k_and_warns_when_nothing_is_right():
         icl.bootstrap(ask, train, teacher=FakeLM("y"))
 
 
+def test_one_failed_request_does_not_end_bootstrapping():
+    with icl.using(FakeLM({"good": "A-good", "bad": icl.LMError("400")})):
+        assert len(icl.bootstrap(ask, pairs("good", "bad")).learned()[""].traced) == 1
+
+
+def test_save_overwrites_only_a_saved_program(tmp_path):
+    (path := tmp_path / "data.json").write_text("[1]")
+    with pytest.raises(icl.DataError, match="is not a saved program"):
+        ask.save(path)
+    assert path.read_text() == "[1]"
+    for step in (ask, icl.few_shot(pairs("newer"))(ask)):
+        step.save(tmp_path / "ask.json")
+    assert "newer" in (tmp_path / "ask.json").read_text()
+
+
 def test_steps_made_at_run_time_are_found_by_tracing(tmp_path):
     @icl.program
     def late(question: str) -> str:

@@ -1,0 +1,208 @@
+"""The changes that `optimize` tries, most promising first. Each is made to the best so far."""
+
+import contextlib
+import functools
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+from promptflow_icl.core import saved
+from promptflow_icl.core.define import step
+from promptflow_icl.core.lesson import Lesson
+from promptflow_icl.core.predictor import Predictor
+from promptflow_icl.core.scope import using
+from promptflow_icl.core.step import Step
+from promptflow_icl.errors import DefinitionError, ParseError
+from promptflow_icl.evaluation.metrics import Metric
+from promptflow_icl.template.render import show
+from promptflow_icl.template.scalars import options_of
+from promptflow_icl.template.structures import unwrap
+from promptflow_icl.template.wording import Template
+from promptflow_icl.tuning.bootstrap import bootstrap
+from promptflow_icl.tuning.trials import Trial, Trials, identity
+from promptflow_icl.types import LM, Example
+
+Program: TypeAlias = Step[..., Any]
+Change: TypeAlias = Callable[[Trial], Program]
+
+_ROUNDS = 3
+_FIXED_DEMOS = 8
+_BOOTSTRAP_TRIES = 12
+_FAILURES_READ = 5
+_MOST_REWORDED_LABELS = 10
+
+
+@step(max_tokens=96, temperature=0.8, stop="\n")
+def better_instruction(instruction: str, mistakes: str) -> str:
+    """A model followed the instruction and made these mistakes. Write a better instruction."""
+    raise NotImplementedError
+
+
+@step(max_tokens=8, temperature=0.5, stop="\n")
+def label_word(label: str, examples: str) -> str:
+    """Write one plain word that names what these examples have in common, like the label."""
+    raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Proposals:
+    pool: Sequence[Example]
+    validation: Sequence[Example]
+    metric: Metric
+    trials: Trials
+    teacher: LM | str | None
+    templates: Sequence[Template]
+    seed: int
+
+    def all(self, program: Program) -> Iterator[tuple[str, Change]]:
+        """Each change with its description."""
+        answering = [path for path, part in program.parts().items() if self._fits(part)]
+        labelled = [path for path in answering if _labels(program.parts()[path])]
+        for path in answering:
+            yield (
+                f"{program.name}{path}: 8 nearest demonstrations",
+                self._showing(path, "knn_demos", k=8),
+            )
+        for path in labelled:
+            for method in ("channel", "calibrated"):
+                yield f"{program.name}{path}: rank, {method}", _setting(path, "rank", method=method)
+        for path in answering:
+            for number, template in enumerate(self.templates, 1):
+                yield f"{program.name}{path}: template {number}", _worded(path, template)
+        for round_ in range(self.seed, self.seed + _ROUNDS):
+            yield (
+                f"bootstrapped demonstrations, draw {round_}",
+                functools.partial(self._traced, round_),
+            )
+            for path in answering or program.parts():
+                name = program.name + path
+                yield (
+                    f"{name}: proposed instruction {round_}",
+                    functools.partial(self._instructed, path, round_),
+                )
+            for path in answering:
+                change = self._showing(path, "few_shot", k=_FIXED_DEMOS, seed=round_)
+                yield f"{program.name}{path}: fixed demonstrations, draw {round_}", change
+            if round_ == self.seed:
+                yield from self._settings(program, answering)
+                for path in labelled:
+                    yield (
+                        f"{program.name}{path}: proposed label words",
+                        functools.partial(self._relabelled, path),
+                    )
+
+    def _settings(self, program: Program, answering: list[str]) -> Iterator[tuple[str, Change]]:
+        for path, inner, _ in program.walk():
+            if not isinstance(inner.body, Predictor):
+                continue
+            choices = {name: origin.choices for name, origin in inner.origins.items()}
+            if path in answering:
+                for k in (4, 16):
+                    yield (
+                        f"{program.name}{path}: {k} nearest demonstrations",
+                        self._showing(path, "knn_demos", k=k),
+                    )
+                choices = {
+                    n: own for n, own in choices.items() if n not in ("knn_demos", "few_shot")
+                }
+            for name, own in choices.items():
+                for key, value in ((key, value) for key, values in own.items() for value in values):
+                    yield (
+                        f"{program.name}{path}: {name} {key}={value}",
+                        _setting(path, name, **{key: value}),
+                    )
+
+    def _fits(self, part: Predictor) -> bool:
+        """Whether the program's examples are examples of this step too."""
+        try:
+            return all(map(part.form.conform, self.pool))
+        except DefinitionError:
+            return False
+
+    def _showing(self, path: str, name: str, **settings: Any) -> Change:
+        """Demonstrations of this kind in place of any others that the search has added."""
+
+        def change(lesson: Lesson) -> Lesson:
+            kinds = [kind for kind in ("knn_demos", "few_shot") if kind in lesson.settings]
+            off = {kind: {"k": 0} for kind in kinds}
+            pools = {**lesson.pools, **dict.fromkeys(kinds, ()), name: tuple(self.pool)}
+            return replace(lesson, settings={**lesson.settings, **off, name: settings}, pools=pools)
+
+        return lambda best: _changed(best.program, path, change)
+
+    def _traced(self, seed: int, best: Trial) -> Program:
+        tried = random.Random(seed).sample(self.pool, min(_BOOTSTRAP_TRIES, len(self.pool)))
+        self.trials.afford(best.each.plus(best.each, len(tried)))
+
+        def work() -> Any:
+            made = bootstrap(best.program, tried, self.metric, teacher=self.teacher, seed=seed)
+            # The pools are large, and the same as before.
+            return {p: saved.as_json(replace(own, pools={})) for p, own in made.lessons.items()}
+
+        found, _ = self.trials.once([identity(best.program), "bootstrap", seed], work)
+        known = best.program.learned()
+        traced = {path: saved.from_json(data) for path, data in found.items()}
+        lessons = {
+            p: replace(known[p], traced=own.traced) if p in known else own
+            for p, own in traced.items()
+        }
+        return replace(best.program, lessons={**best.program.lessons, **lessons})
+
+    def _instructed(self, path: str, seed: int, best: Trial) -> Program:
+        outcomes = zip(self.validation, best.predictions, best.scores, strict=True)
+        wrong = [(example, guess) for example, guess, score in outcomes if score < 1]
+        mistakes = "\n".join(
+            f"- {' '.join(map(show, e.inputs.values()))[:300]} -> "
+            f"wrote {show(guess)[:80]!r}, not {show(e.output)[:80]!r}"
+            for e, guess in random.Random(seed).sample(wrong, min(_FAILURES_READ, len(wrong)))
+        )
+        part = best.program.parts().get(path)
+        text = part and self._ask(better_instruction, seed, part.form.instructions, f"\n{mistakes}")
+        return _worded(path, instructions=text)(best) if text else best.program
+
+    def _relabelled(self, path: str, best: Trial) -> Program:
+        part, words = best.program.parts()[path], {}
+        examples = [part.form.conform(example) for example in self.pool]
+        for value, (name, *_) in _labels(part)[: _MOST_REWORDED_LABELS + 1]:
+            own = [
+                " ".join(map(show, e.inputs.values()))[:200] for e in examples if e.output == value
+            ]
+            words[name] = self._ask(label_word, self.seed, name, " | ".join(own[:3])) or name
+        return (
+            best.program if len(words) > _MOST_REWORDED_LABELS else _worded(path, words=words)(best)
+        )
+
+    def _ask(self, writer: Step[[str, str], str], seed: int, *texts: str) -> str | None:
+        def work() -> str | None:
+            with using(self.teacher, seed=seed), contextlib.suppress(ParseError):
+                return writer(*texts).strip(' ."')
+            return None
+
+        text: str | None = self.trials.once([writer.name, seed, texts], work)[0]
+        return text
+
+
+def _labels(part: Predictor) -> list[tuple[Any, list[str]]]:
+    return options_of(unwrap(part.form.signature.output)[0])
+
+
+def _changed(program: Program, path: str, change: Callable[[Lesson], Lesson]) -> Program:
+    if (lesson := program.learned().get(path)) is None:  # An earlier change took that step away.
+        return program
+    return replace(program, lessons={**program.lessons, path: change(lesson)})
+
+
+def _setting(path: str, name: str, **values: Any) -> Change:
+    def change(lesson: Lesson) -> Lesson:
+        own: Mapping[str, Any] = {**lesson.settings.get(name, {}), **values}
+        return replace(lesson, settings={**lesson.settings, name: own})
+
+    return lambda best: _changed(best.program, path, change)
+
+
+def _worded(path: str, template: Template | None = None, **parts: Any) -> Change:
+    def change(lesson: Lesson) -> Lesson:
+        return replace(lesson, template=template or replace(lesson.template, **parts))
+
+    return lambda best: _changed(best.program, path, change)

@@ -1,0 +1,119 @@
+"""Scores candidates within a budget, and remembers the work so that a killed search resumes."""
+
+import json
+import math
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from promptflow_icl.core.draft import digest
+from promptflow_icl.core.saved import as_json
+from promptflow_icl.core.scope import metering
+from promptflow_icl.core.step import Step
+from promptflow_icl.evaluation.evaluate import evaluate
+from promptflow_icl.evaluation.metrics import Metric
+from promptflow_icl.files import naming
+from promptflow_icl.types import Example
+
+_SLICE = 16
+
+
+class OutOfBudget(Exception):
+    """Ends a race, or the search. It never reaches the caller."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    tokens: float = 0
+    seconds: float = 0
+
+    def plus(self, other: "Cost", times: float = 1) -> "Cost":
+        return Cost(self.tokens + other.tokens * times, self.seconds + other.seconds * times)
+
+
+@dataclass
+class Trial:
+    """A candidate, with its score and prediction for each example that it has answered."""
+
+    program: Step[..., Any]
+    scores: list[float]
+    predictions: list[Any]
+    each: Cost = Cost()
+
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.scores)
+
+
+class Trials:
+    """Work done before a kill is replayed with its cost, so a resumed search goes the same way."""
+
+    def __init__(
+        self, metric: Metric, budget: Cost, journal: Path | None, concurrency: int
+    ) -> None:
+        self.spent = Cost()
+        self._metric, self._budget = metric, budget
+        self._journal, self._concurrency = journal, concurrency
+        self._done: dict[str, Any] = {}
+        if journal and journal.exists():
+            with naming(journal):
+                whole = journal.read_bytes().rpartition(b"\n")[0]
+                self._done = dict(json.loads(line) for line in whole.splitlines() if line)
+                journal.write_bytes(whole + b"\n") if whole else journal.unlink()
+
+    def afford(self, more: Cost) -> None:
+        total = self.spent.plus(more)
+        if total.tokens > self._budget.tokens or total.seconds > self._budget.seconds:
+            raise OutOfBudget
+
+    def once(self, key: Any, work: Callable[[], Any]) -> tuple[Any, Cost]:
+        """The JSON data that `work` gives, and its cost, from the journal if it is there."""
+        if (name := digest(key)) not in self._done:
+            started = time.perf_counter()
+            # A candidate that fails is only a bad candidate.
+            with metering() as used, warnings.catch_warnings(action="ignore"):
+                result = work()
+            self._done[name] = [result, used.total_tokens(), time.perf_counter() - started]
+            if self._journal:
+                with naming(self._journal), self._journal.open("a", encoding="ascii") as file:
+                    file.write(json.dumps([name, self._done[name]]) + "\n")
+        result, *cost = self._done[name]
+        self.spent = self.spent.plus(Cost(*cost))
+        return result, Cost(*cost)
+
+    def advance(self, trial: Trial, examples: Sequence[Example], split: str) -> Iterator[None]:
+        """Score the examples a slice at a time, pausing before each."""
+        name, size = identity(trial.program), max(_SLICE, self._concurrency // 2)
+        # The first slice is one example, which pays for loading models and embedding pools.
+        edges = sorted({0, 1, *range(size, len(examples), size), len(examples)})
+        for start, stop in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+            yield
+
+            def work(part: Sequence[Example] = examples[start:stop]) -> Any:
+                run = evaluate(
+                    trial.program, part, {"score": self._metric}, concurrency=self._concurrency
+                )
+                return [
+                    [*r["scores"].values(), r.get("error") or r["prediction"]] for r in run.records
+                ]
+
+            results, cost = self.once([name, split, start, stop], work)
+            trial.scores += [score for score, _ in results]
+            trial.predictions += [prediction for _, prediction in results]
+            trial.each = Cost().plus(cost, 1 / len(results)) if start else Cost(cost.tokens)
+
+
+def identity(program: Step[..., Any]) -> str:
+    return digest({path: as_json(lesson) for path, lesson in program.learned().items()})
+
+
+def lead(challenger: Trial, best: Trial) -> float:
+    """The challenger's mean gain on the examples that both have answered, in standard errors."""
+    gains = [new - old for new, old in zip(challenger.scores, best.scores, strict=False)]
+    mean = statistics.fmean(gains)
+    error = statistics.stdev(gains) / math.sqrt(len(gains)) if len(gains) > 1 else 0.0
+    return mean / error if error else math.copysign(math.inf, mean) if mean else 0.0

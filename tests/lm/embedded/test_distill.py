@@ -1,0 +1,51 @@
+import json
+
+import pytest
+
+import promptflow_icl as icl
+from promptflow_icl.testing import FakeLM
+from tests.helpers import pairs, returning
+
+STEP = returning(str, max_tokens=8)
+TRAIN = [icl.Example({"question": f"q{n}"}, "ok") for n in range(8)]
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2", "t5"])
+def test_a_student_learns_the_accepted_runs_and_loads_through_hf(tiny, tmp_path, kind):
+    result = icl.distill(
+        icl.few_shot(pairs("shown"))(STEP),
+        TRAIN,
+        out=tmp_path,
+        student=str(tiny(kind)[0]),
+        teacher=FakeLM({"Question: q": "ok", "q7": "wrong"}),
+        epochs=40,
+        learning_rate=0.02,
+    )
+    assert result.calls == 7
+    assert result.losses[-1] < result.losses[0] / 2
+    assert not any(text in result.traces.read_text() for text in ("shown", "wrong"))
+    assert json.loads((result.adapter / "adapter_config.json").read_text())["peft_type"] == "LORA"
+    with icl.connect(result.lm) as student, icl.using(student):
+        assert STEP("q1") == "ok"
+
+
+def test_a_reward_needs_no_labels_and_a_rerun_reuses_the_traces(tiny, tmp_path):
+    def reward(value, question):
+        return question < "q2"
+
+    unlabelled = [icl.Example(example.inputs) for example in TRAIN]
+    options = {"out": tmp_path, "student": str(tiny("llama")[0]), "reward": reward, "epochs": 0}
+    result = icl.distill(STEP, unlabelled, teacher=FakeLM("ok"), **options)
+    assert [json.loads(line)["messages"] for line in result.traces.read_text().splitlines()] == [
+        [
+            {"role": "user", "content": f"Question: q{n}\nAnswer:"},
+            {"role": "assistant", "content": "ok"},
+        ]
+        for n in (0, 1)
+    ]
+    assert icl.distill(STEP, unlabelled, teacher=FakeLM([]), **options).calls == 2
+
+
+def test_nothing_accepted_is_an_error(tiny, tmp_path):
+    with pytest.raises(icl.DataError, match="nothing to learn"):
+        icl.distill(STEP, TRAIN, out=tmp_path, student=str(tiny("llama")[0]), teacher=FakeLM("no"))
