@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.table import Table
 
+from promptflow_icl.cli.flags import OptimizeFlag, optimized
 from promptflow_icl.cli.hotpotqa_setup import QA, Method, Setup, Sources
 from promptflow_icl.cli.output import (
     JsonFlag,
     LMFlag,
     err,
     new_app,
+    new_table,
     open_lm,
     out,
     print_json,
@@ -29,6 +30,7 @@ from promptflow_icl.errors import DefinitionError
 from promptflow_icl.evaluation.evaluate import Evaluation
 from promptflow_icl.evaluation.folder import resumes
 from promptflow_icl.evaluation.hotpotqa.run import METRICS, score_program
+from promptflow_icl.evaluation.metrics import f1
 from promptflow_icl.files import read_text
 
 __all__ = ["QA", "Setup", "main"]
@@ -69,6 +71,7 @@ def main(methods: Mapping[str, Method], best: Callable[[Setup], str], default_lm
         train: Annotated[str | None, _flag("Training questions: a file, or 'train'.")] = None,
         corpus: Annotated[Path | None, _flag("A file of passages (title, text) to search.")] = None,
         index: Annotated[Path | None, _flag("A built index to search, such as Wikipedia.")] = None,
+        embedder: Annotated[str | None, _flag("The server that embedded --index, if any.")] = None,
         setting: Annotated[
             Setting, _flag("Search the whole file's paragraphs (default), or each question's own.")
         ] = Setting.POOLED,
@@ -82,6 +85,7 @@ def main(methods: Mapping[str, Method], best: Callable[[Setup], str], default_lm
         seed: Annotated[int, _flag("For sampling and for drawing demonstrations (0).")] = 0,
         save: Annotated[Path | None, _flag("Save the program's demonstrations here.")] = None,
         load: Annotated[Path | None, _flag("Use saved demonstrations.")] = None,
+        seconds: OptimizeFlag = None,
         limit: Annotated[int | None, _flag("Only the first N questions.", min=1)] = None,
         concurrency: Annotated[int | None, _flag("Questions at once.", min=1)] = None,
         folder: Annotated[Path | None, _flag("Write records here, or resume.", "--out")] = None,
@@ -105,7 +109,7 @@ def main(methods: Mapping[str, Method], best: Callable[[Setup], str], default_lm
         ):
             if mistake:
                 raise DefinitionError(message)
-        sources = Sources(data, train, corpus, index, distractor)
+        sources = Sources(data, train, corpus, index, distractor, embedder, thorough=bool(seconds))
         questions = [] if asking else sources.questions[:limit]
         flags = {
             "hops": hops,
@@ -129,6 +133,11 @@ def main(methods: Mapping[str, Method], best: Callable[[Setup], str], default_lm
                 place = folder / name if folder and names[1:] else folder
                 own = {**settings, "method": name, "model": model.info.name}
                 program = _build(methods[name], setup, load, place, own)
+                if seconds:
+                    # Training questions are answered over their own paragraphs.
+                    trainee = methods[name](replace(setup, loading=True, training=True))
+                    better = optimized(trainee.load(program), setup.train, f1, seconds, place, seed)
+                    program = program.load(better)
                 if save:
                     program.save(save)
                 if question is not None:
@@ -166,15 +175,8 @@ def _answer_one(program: QA, question: str, as_json: bool) -> None:
 
 def _figures(result: Evaluation) -> dict[str, Any]:
     demos = [record["demos"] for record in result.iter_records() if "demos" in record]
-    return {
-        "n": result.n,
-        "failed": result.failed,
-        **{name: round(score.mean, 2) for name, score in result.scores.items()},
-        "tokens_per_question": round(result.usage.total_tokens / result.n, 1),
-        "seconds_per_question": round(result.seconds / result.n, 3),
-        "demos_per_question": round(statistics.fmean(demos or [0]), 1),
-        "intervals": {n: [round(s.low, 2), round(s.high, 2)] for n, s in result.scores.items()},
-    }
+    figures = {k.replace("_example", "_question"): v for k, v in result.figures().items()}
+    return {**figures, "demos_per_question": round(statistics.fmean(demos or [0]), 1)}
 
 
 def _report(results: Mapping[str, Evaluation], sources: Sources, as_json: bool) -> None:
@@ -182,7 +184,7 @@ def _report(results: Mapping[str, Evaluation], sources: Sources, as_json: bool) 
     if as_json:
         print_json(figures if len(figures) > 1 else next(iter(figures.values())))
     else:
-        table = Table("", *results, caption="Means, with 95% intervals")
+        table = new_table("", *results, caption="Means, with 95% intervals")
         for heading, metric in zip(_HEADINGS, METRICS, strict=True):
             table.add_row(heading, *(str(result.scores[metric]) for result in results.values()))
         table.add_section()

@@ -44,6 +44,10 @@ class Sources:
     corpus: Path | None
     index: Path | None
     distractor: bool
+    # The server that embedded --index, if one did.
+    embedder: str | None = None
+    # Whether there is a search for a better program to feed.
+    thorough: bool = False
 
     @functools.cached_property
     def questions(self) -> list[Question]:
@@ -52,13 +56,15 @@ class Sources:
     @functools.cached_property
     def training(self) -> list[Question]:
         name = self.train or ("train" if self.data == "dev" else None)
-        return self._read(name, SAMPLE_TRAIN, _TRAINING_QUESTIONS)
+        return self._read(name, SAMPLE_TRAIN, _TRAINING_QUESTIONS * (4 if self.thorough else 1))
 
     def settings(self) -> dict[str, Any]:
         """What a resumed run must agree with. Reads the files, so a bad one fails early."""
+        if missing := next((p for p in (self.index, self.corpus) if p and not p.exists()), None):
+            raise DataError(f"{missing}: no such file or folder.")
         return {
             "setting": "distractor" if self.distractor else "pooled",
-            "data": digest([question.id for question in self.questions]),
+            "data": digest([(q.id, sorted(q.facts), len(q.paragraphs)) for q in self.questions]),
             "train": digest([q.text for q in self.training]) if self.train else None,
         }
 
@@ -74,7 +80,10 @@ class Sources:
     @functools.cached_property
     def retriever(self) -> Retriever:
         if self.index:
-            return _index_class().open(self.index)
+            opened = _index_class().open(self.index, embedder=self.embedder)
+            # A wrong embedder should fail here, and not at each question.
+            opened.corpus().embed_query("Ready?")
+            return opened
         if self.distractor:
             if bare := next((q for q in self.questions if not q.paragraphs), None):
                 raise DataError(f"--setting distractor needs paragraphs, and '{bare.id}' has none.")
@@ -105,11 +114,12 @@ class Setup:
     queries: int | None
     # With --load, a saved program brings its own examples.
     loading: bool = False
+    training: bool = False
 
     @property
     def index(self) -> Retriever:
         """Built or opened at first use, and kept under indexes/."""
-        return self.sources.retriever
+        return self.train_index if self.training else self.sources.retriever
 
     @property
     def train_index(self) -> Retriever:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from promptflow_icl.cli.evaluation import compare, evaluate_program, report
 from promptflow_icl.cli.index import index_app, search
 from promptflow_icl.cli.output import new_app, run_app
 from promptflow_icl.errors import DefinitionError
@@ -38,6 +39,9 @@ def run(
 
 app.add_typer(index_app, name="index")
 app.command()(search)
+app.command("eval")(evaluate_program)
+app.command()(compare)
+app.command()(report)
 
 
 def main() -> None:

@@ -19,6 +19,7 @@ import pytest
 import promptflow_icl as icl
 from promptflow_icl.cli import hotpotqa, main
 from promptflow_icl.cli.hotpotqa_setup import SAMPLE, SAMPLE_TRAIN, Setup
+from promptflow_icl.index import embedders
 from promptflow_icl.testing import FakeLM
 from promptflow_icl.types import ModelInfo
 from tests.evaluation.test_hotpotqa_files import HUB
@@ -47,11 +48,12 @@ def cli(tmp_path, monkeypatch, capsys):
         run.out, run.err = capsys.readouterr()
         return exit_.value.code
 
-    run.lm = FakeLM(oracle)
+    run.lm, embedder = FakeLM(oracle), WordEmbedder()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(hotpotqa, "open_lm", lambda *_: (run.lm, False))
     build = functools.partial(icl.Index.build, embedder=WordEmbedder(), reranker=None)
     monkeypatch.setattr(icl.Index, "build", build)
+    monkeypatch.setattr(embedders, "load_embedder", lambda _: embedder)
     return run
 
 
@@ -83,6 +85,8 @@ def test_several_methods_give_a_comparison(cli):
     assert [len(records(f"run/{name}")) for name in METHODS] == [2] * 5
     assert cli("--method", "vanilla", "--method", "multihop", "--limit", 2) == 0
     assert all(text in cli.out for text in ("vanilla", "multihop", "100.0 (34.2–100.0)"))
+    assert cli("--method", ",".join(METHODS), "--limit", 2) == 0
+    assert "…" not in cli.out
 
 
 def test_dsp_follows_the_papers_recipe_and_loads_without_bootstrapping(cli):
@@ -124,9 +128,10 @@ def test_questions_without_paragraphs_take_a_corpus_or_an_index(cli, monkeypatch
     assert cli("--data", "q.json", "--corpus", corpus, "--json") == 0
     assert json.loads(cli.out)["recall_at_5"] == 100
     icl.Index.build(ROOT / "indexes/sample.toml", "built")
-    monkeypatch.setattr(
-        icl.Index, "open", functools.partial(icl.Index.open, embedder=WordEmbedder())
-    )
+    assert cli("--data", "q.json", "--index", "built") == 1
+    assert (cli.err.count("embedder="), cli.lm.requests) == (1, [])
+    opened = icl.Index.open("built", embedder=WordEmbedder())
+    monkeypatch.setattr(icl.Index, "open", lambda *_, **__: opened)
     assert cli("--data", "q.json", "--index", "built", "--json") == 0
     assert json.loads(cli.out)["recall_at_5"] == 100
 
@@ -145,7 +150,7 @@ def test_failed_questions_are_counted_and_explained(cli):
         ("--data missing.json", "missing.json"),
         ("--train missing.json", "missing.json"),
         ("--load missing.json", "missing.json"),
-        ("--index missing", "holds no index"),
+        ("--index missing", "missing: no such"),
         ("--method multi-hop", "--method takes"),
         ("--method dsp,vanilla --save x", "one method"),
         ("--setting distractor --question Why", "takes no"),
@@ -230,3 +235,13 @@ def test_all_five_methods_run_on_real_vllm(tmp_path, vllm_url):
         assert own["n"] == 3
         assert own["failed"] < 3
         assert own["tokens_per_question"] > 20
+
+
+def test_optimize_tunes_over_the_training_paragraphs(cli):
+    Path("train.json").write_text(json.dumps(ROWS[5:]))
+    corpus = ROOT / "indexes/sample-corpus/passages.jsonl"
+    flags = ["--train", "train.json", "--corpus", corpus, "--shots", 0, "--limit", 2, "--json"]
+    cli.lm = FakeLM(lambda prompt: oracle(prompt) if prompt.count("Question:") > 1 else "no")
+    assert cli(*flags, "--optimize", 60) == 0
+    assert json.loads(cli.out)["em"] == 100
+    assert "never saw" in cli.err

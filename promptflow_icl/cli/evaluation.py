@@ -1,0 +1,161 @@
+"""`icl eval`, `icl compare` and `icl report`."""
+
+import itertools
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from promptflow_icl.cli.flags import (
+    ColumnFlag,
+    ConcurrencyFlag,
+    LoadFlag,
+    OptimizeFlag,
+    SeedFlag,
+    columns_of,
+    optimized,
+)
+from promptflow_icl.cli.output import JsonFlag, LMFlag, err, new_table, open_lm, out, print_json
+from promptflow_icl.cli.targets import load_metric, load_program, needs_model
+from promptflow_icl.core.scope import using
+from promptflow_icl.core.threads import DEFAULT_CONCURRENCY
+from promptflow_icl.evaluation import compare as comparing
+from promptflow_icl.evaluation.evaluate import Evaluation, evaluate
+from promptflow_icl.evaluation.examples import load_examples
+from promptflow_icl.evaluation.metrics import usual_metrics
+from promptflow_icl.evaluation.report import write_report
+from promptflow_icl.template.render import show
+
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder that --out wrote.")]
+
+_CHANGES_SHOWN = 10
+
+
+def evaluate_program(
+    target: Annotated[str, typer.Argument(metavar="FILE.py:NAME", help="A step or program.")],
+    data: Annotated[Path, typer.Option(help="CSV, TSV, xlsx, JSON, JSON Lines or Parquet.")],
+    metric: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="exact_match, f1, accuracy, macro_f1, numeric_match, bleu, passage_recall or "
+            "FILE.py:NAME. May be repeated. Default: by the result's type."
+        ),
+    ] = None,
+    column: ColumnFlag = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="A random sample of N.")] = None,
+    train: Annotated[Path | None, typer.Option(help="Examples for --optimize.")] = None,
+    seconds: OptimizeFlag = None,
+    load: LoadFlag = None,
+    seed: SeedFlag = 0,
+    lm: LMFlag = None,
+    concurrency: ConcurrencyFlag = DEFAULT_CONCURRENCY,
+    folder: Annotated[
+        Path | None,
+        typer.Option("--out", help="Write here, or resume. Default: a new runs/NAME-N."),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Score a step or program on labelled examples.
+
+    Example: icl eval reviews.py:sentiment --data reviews.csv --column review=text
+    """
+    if (seconds is None) != (train is None):
+        raise typer.BadParameter("--optimize and --train go together.")
+    columns = columns_of(column)
+    program = load_program(target)
+    program = program.load(load) if load else program
+    names = [name.strip() for given in metric or () for name in given.split(",")]
+    metrics = dict(map(load_metric, names or usual_metrics(program.declared.output)))
+    examples = load_examples(data, program, columns=columns, limit=limit, seed=seed)
+    pool = load_examples(train, program, columns=columns) if train else []
+    fresh = (Path("runs", f"{program.name}-{number}") for number in itertools.count(1))
+    folder = folder or next(path for path in fresh if not path.exists())
+    # The file may have configured a model, or given each step its own.
+    with using(open_lm(lm)[0] if lm or needs_model(program) else None, seed=seed):
+        program = optimized(program, pool, next(iter(metrics.values())), seconds, folder, seed)
+        result = evaluate(program, examples, metrics, out=folder, concurrency=concurrency)
+    if as_json:
+        print_json({**result.figures(), "out": str(folder)})
+    else:
+        out.print(result)
+        err.print(f"To see each example: icl report {folder}")
+    if result.failed:
+        err.print(f"{result.failed} failed. The first: {result.first_error}", style="yellow")
+    if result.failed == result.n:
+        sys.exit(1)
+
+
+def compare(before: RunFolder, after: RunFolder, as_json: JsonFlag = False) -> None:
+    """Show how much the second run gains over the first, on the examples that they share.
+
+    Example: icl compare runs/answer-1 runs/answer-2
+    """
+    found = comparing.compare(before, after)
+    runs = found.before, found.after
+    if found.unpaired:
+        err.print(f"Left out: {found.unpaired} examples that only one of the runs has.")
+    if as_json:
+        print_json({
+            "before": runs[0].figures(),
+            "after": runs[1].figures(),
+            "difference": {name: asdict(gain) for name, gain in found.gains.items()},
+            "changed": [asdict(change) for change in found.changes],
+            "unpaired": found.unpaired,
+        })  # fmt: skip
+        return
+    table = new_table("", str(before), str(after), "Difference (95% interval)")
+    for name, gain in found.gains.items():
+        moved = f"{gain.mean:+.1f} ({gain.low:+.1f} to {gain.high:+.1f})"
+        table.add_row(name, *(f"{run.scores[name].mean:.1f}" for run in runs), moved)
+    table.add_section()
+    for heading, figures in zip(_COSTS, zip(*map(_costs, runs), strict=True), strict=True):
+        table.add_row(heading, *figures)
+    out.print(table)
+    name, gain = next(iter(found.gains.items()))
+    better = [change for change in found.changes if change.gain > 0][::-1]
+    worse = [change for change in found.changes if change.gain < 0]
+    verdict = "is within the noise" if gain.low <= 0 <= gain.high else "is clear of the noise"
+    out.print(
+        f"Of {runs[0].n} examples, {len(better)} got better and {len(worse)} worse. "
+        f"The difference in {name} {verdict}."
+    )
+    if found.changes:
+        changes = new_table("", "Input", "Expected", "Before", "After")
+        for change in (*worse[:_CHANGES_SHOWN], *better[:_CHANGES_SHOWN]):
+            cells = (
+                min(change.inputs.values(), key=_length, default=""),
+                change.expected,
+                change.before,
+                change.after,
+            )
+            changes.add_row(f"{change.gain:+.0f}", *(show(cell)[:100] for cell in cells))
+        out.print(changes)
+
+
+_COSTS = ("Failed", "Tokens an example", "Seconds an example")
+
+
+def _costs(run: Evaluation) -> tuple[str, ...]:
+    return str(run.failed), f"{run.usage.total_tokens / run.n:,.0f}", f"{run.seconds / run.n:.2f}"
+
+
+def _length(value: Any) -> int:
+    return len(show(value))
+
+
+def report(
+    run: RunFolder,
+    path: Annotated[Path | None, typer.Option("--out", help="Default: RUN/report.html.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write one HTML file with a run's scores, failures and traces.
+
+    Example: icl report runs/answer-1
+    """
+    written = write_report(run, path)
+    if as_json:
+        print_json({"report": str(written)})
+    else:
+        out.print(f"Open {written} in a browser.", soft_wrap=True)

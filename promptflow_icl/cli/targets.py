@@ -1,0 +1,79 @@
+"""Finds what FILE.py:NAME names."""
+
+import functools
+import importlib.util
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from promptflow_icl.core.define import program
+from promptflow_icl.core.scope import configured
+from promptflow_icl.core.step import Step
+from promptflow_icl.errors import DataError, DefinitionError, Error
+from promptflow_icl.evaluation import metrics, pooled
+from promptflow_icl.evaluation.metrics import Metric
+
+_METRICS: dict[str, Metric] = {
+    **{m.__name__: m for m in (metrics.exact_match, metrics.f1, metrics.accuracy)},
+    "numeric_match": metrics.numeric_match,
+    "passage_recall": metrics.passage_recall,
+    **pooled.POOLED,
+}
+
+
+def load_program(target: str) -> Step[..., Any]:
+    """A step, or a plain function as a program."""
+    found = _named(target)
+    return found if isinstance(found, Step) else program(found)
+
+
+def needs_model(step: Step[..., Any]) -> bool:
+    """Whether a step in it has no model, neither its own nor one that is configured."""
+    parts = step.parts().values()
+    return configured() is None and not (parts and all(part.lm for part in parts))
+
+
+def load_metric(name: str) -> tuple[str, Metric]:
+    if ":" in name:
+        return name.rpartition(":")[2], _named(name)
+    key = name.lower().replace("-", "_")
+    key = {"em": "exact_match", "numeric": "numeric_match"}.get(key, key)
+    if key not in _METRICS:
+        raise DefinitionError(
+            f"No metric is called '{name}'. Use {', '.join(_METRICS)} or FILE.py:NAME."
+        )
+    return key, _METRICS[key]
+
+
+def _named(target: str) -> Any:
+    file, _, name = target.rpartition(":")
+    if not file.endswith(".py"):
+        raise DefinitionError(f"'{target}' is not FILE.py:NAME.")
+    module = _imported(Path(file).resolve())
+    if not callable(found := getattr(module, name, None)):
+        steps = [key for key, value in vars(module).items() if isinstance(value, Step)]
+        raise DefinitionError(
+            f"{file} has no function '{name}'. Its steps: {', '.join(steps) or 'none'}."
+        )
+    return found
+
+
+@functools.cache
+def _imported(path: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(f"_icl_{path.stem}", path)
+    if not (path.is_file() and spec and spec.loader):
+        raise DataError(f"{path}: no such file.")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    # As for a script, its neighbours can be imported.
+    sys.path.append(str(path.parent))
+    try:
+        spec.loader.exec_module(module)
+    except Error:
+        raise
+    except Exception as error:
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
+        place = f"{path}, line {frames[-1].lineno}" if frames else str(path)
+        raise DefinitionError(f"{place}: {type(error).__name__}: {error}") from error
+    return module

@@ -1,0 +1,96 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+import promptflow_icl as icl
+from promptflow_icl.cli import main
+
+PROGRAM = """
+from typing import Literal
+import promptflow_icl as icl
+
+icl.configure(icl.testing.FakeLM(lambda p: "good" if "joy" in p or "Answer: good" in p else "bad"))
+
+@icl.step
+def mood(review: str) -> Literal["good", "bad"]: ...
+
+def cheerful(review: str) -> str:
+    return "good"
+
+def short(prediction, expected):
+    return len(prediction) < 4
+"""
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["icl", *line.split()])
+        with pytest.raises(SystemExit) as exit_:
+            main.main()
+        run.out, run.err = capsys.readouterr()
+        return exit_.value.code
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    Path("app.py").write_text(PROGRAM)
+    Path("data.csv").write_text("text,label\nA joy,good\n[b]Fine,good\nNice,good\nDull,bad\n")
+    yield run
+    icl.configure(None)
+
+
+def test_eval_picks_metrics_by_type_and_never_reuses_a_folder(cli):
+    assert cli("eval app.py:mood --data data.csv --json") == 0
+    figures = json.loads(cli.out)
+    assert (figures["n"], figures["accuracy"], figures["macro_f1"]) == (4, 50, 50)
+    assert cli("eval app.py:mood --data data.csv --metric app.py:short --json") == 0
+    assert (json.loads(cli.out)["short"], json.loads(cli.out)["out"]) == (75, "runs/mood-2")
+
+
+def test_compare_shows_the_paired_gain_and_what_changed(cli):
+    assert cli("eval app.py:mood --data data.csv --out a") == 0
+    assert cli("eval app.py:cheerful --data data.csv --out b --metric accuracy,macro-f1") == 0
+    assert cli("compare a b --json") == 0
+    found = json.loads(cli.out)
+    half = 100 * 3.182 * (11 / 12) ** 0.5 / 2
+    assert found["difference"]["accuracy"] == pytest.approx(
+        {"mean": 25, "low": 25 - half, "high": 25 + half}
+    )
+    assert found["difference"]["macro_f1"]["mean"] == pytest.approx(300 / 7 - 50)
+    assert sorted((change["id"], change["gain"]) for change in found["changed"]) == [
+        ("2", 100),
+        ("3", 100),
+        ("4", -100),
+    ]
+    assert cli("compare a b") == 0
+    assert "2 got better and 1 worse" in cli.out
+    assert "[b]Fine" in cli.out
+
+
+def test_compare_pairs_only_shared_examples(cli):
+    cli("eval app.py:mood --data data.csv --out a")
+    cli("eval app.py:mood --data data.csv --out b --limit 3")
+    assert cli("compare a b --json") == 0
+    found = json.loads(cli.out)
+    assert (found["unpaired"], found["before"]["n"], found["changed"]) == (1, 3, [])
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("eval app.py --data data.csv", "FILE.py:NAME"),
+        ("eval other.py:mood --data data.csv", "no such file"),
+        ("eval app.py:moods --data data.csv", "Its steps: mood"),
+        ("eval broken.py:mood --data data.csv", "line 2: ZeroDivisionError"),
+        ("eval app.py:mood --data data.csv --metric acc", "No metric is called 'acc'"),
+        ("eval app.py:mood --data data.csv --column reviw=text", "no parameter 'reviw'"),
+        ("compare . .", "holds no run"),
+        ("report missing", "holds no run"),
+    ],
+)
+def test_a_mistake_gets_one_message(cli, line, message):
+    Path("broken.py").write_text("\n1 / 0")
+    assert cli(line) == 1
+    assert message in cli.err
