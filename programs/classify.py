@@ -43,6 +43,8 @@ def best_weight(
 
 
 def build(task: Task) -> dict[str, icl.Step[[str], Any]]:
+    if task.votes:
+        raise icl.DefinitionError("classify scores each label once, so it takes no --votes.")
     # A label may be spelt in more than one way: "Positive", "positive".
     spellings = {str(e.output).casefold(): str(e.output) for e in [*task.data, *task.train]}
     step = classifier(sorted(spellings.values()))

@@ -1,5 +1,6 @@
 """`icl eval`, `icl compare` and `icl report`."""
 
+import contextlib
 import itertools
 import sys
 from dataclasses import asdict
@@ -64,18 +65,20 @@ def evaluate_program(
     if (seconds is None) != (train is None):
         raise typer.BadParameter("--optimize and --train go together.")
     columns = columns_of(column)
-    program = load_program(target)
-    program = program.load(load) if load else program
-    names = [name.strip() for given in metric or () for name in given.split(",")]
-    metrics = dict(map(load_metric, names or usual_metrics(program.declared.output)))
-    examples = load_examples(data, program, columns=columns, limit=limit, seed=seed)
-    pool = load_examples(train, program, columns=columns) if train else []
-    fresh = (Path("runs", f"{program.name}-{number}") for number in itertools.count(1))
-    folder = folder or next(path for path in fresh if not path.exists())
-    # The file may have configured a model, or given each step its own.
-    with using(open_lm(lm)[0] if lm or needs_model(program) else None, seed=seed):
-        program = optimized(program, pool, next(iter(metrics.values())), seconds, folder, seed)
-        result = evaluate(program, examples, metrics, out=folder, concurrency=concurrency)
+    # What the user's code prints must not end up in the JSON.
+    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+        program = load_program(target)
+        program = program.load(load) if load else program
+        names = [name.strip() for given in metric or () for name in given.split(",")]
+        metrics = dict(map(load_metric, names or usual_metrics(program.declared.output)))
+        examples = load_examples(data, program, columns=columns, limit=limit, seed=seed)
+        pool = load_examples(train, program, columns=columns) if train else []
+        fresh = (Path("runs", f"{program.name}-{number}") for number in itertools.count(1))
+        folder = folder or next(path for path in fresh if not path.exists())
+        # The file may have configured a model, or given each step its own.
+        with using(open_lm(lm)[0] if lm or needs_model(program) else None, seed=seed):
+            program = optimized(program, pool, next(iter(metrics.values())), seconds, folder, seed)
+            result = evaluate(program, examples, metrics, out=folder, concurrency=concurrency)
     if as_json:
         print_json({**result.figures(), "out": str(folder)})
     else:

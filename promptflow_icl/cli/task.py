@@ -103,9 +103,11 @@ def main(
         as_json: JsonFlag = False,
     ) -> None:
         columns = columns_of(column)
+        if data is None and train:
+            raise DefinitionError("--train needs --data: the sample has labels of its own.")
         if data is None:
             source = bundled(f"programs/samples/{name}.jsonl")
-            train = train or bundled(f"programs/samples/{name}-train.jsonl")
+            train = bundled(f"programs/samples/{name}-train.jsonl")
         elif (known := public.get(data)) and not Path(data).is_file():
             source, columns = fetch(known.repo, known.test), {**known.columns, **columns}
             train = train or fetch(known.repo, known.train)

@@ -6,7 +6,7 @@ from typing import Any
 
 from promptflow_icl.errors import DataError
 from promptflow_icl.evaluation.evaluate import Evaluation, open_evaluation, summarise_records
-from promptflow_icl.evaluation.folder import Record
+from promptflow_icl.evaluation.folder import Record, read_settings
 from promptflow_icl.evaluation.pooled import POOLED
 from promptflow_icl.evaluation.scores import Score, difference
 from promptflow_icl.files import PathLike
@@ -40,9 +40,12 @@ def compare(before: PathLike | Evaluation, after: PathLike | Evaluation) -> Comp
     """Examples are paired by their content, so the runs may have them in any order."""
     runs = [r if isinstance(r, Evaluation) else open_evaluation(Path(r)) for r in (before, after)]
     metrics = [name for name in runs[0].scores if name in runs[1].scores]
+    if not any(isinstance(run, Evaluation) for run in (before, after)):
+        one, other = (read_settings(Path(str(run))).get("metrics", {}) for run in (before, after))
+        metrics = [name for name in metrics if one.get(name) == other.get(name)]
     if not metrics:
         named = " and ".join(", ".join(run.scores) for run in runs)
-        raise DataError(f"The runs have no metric in common: {named}.")
+        raise DataError(f"The runs have no metric in common, by name and code: {named}.")
     first, second = map(_by_content, runs)
     shared = [key for key in first if key in second]
     if not shared:

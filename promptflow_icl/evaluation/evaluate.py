@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import time
 import warnings
@@ -109,7 +108,11 @@ def evaluate(
 
     settings = {"metrics": {name: describe_function(each) for name, each in metrics.items()}}
     settings |= {"step": describe(program)} if out is not None else {}
-    blank = functools.partial(outcome, None)
+
+    def blank(example: Example) -> Record:
+        # No label is empty, whereas one may be called None.
+        return {**outcome("", example), "prediction": None}
+
     result = run_examples(
         attempt, examples, list(metrics), program.name, out, settings, concurrency, blank
     )

@@ -1,5 +1,8 @@
 """Reads labelled examples from tables, records and the SQuAD layout."""
 
+import contextlib
+import json
+import math
 import random
 import re
 from collections.abc import Iterator, Mapping
@@ -12,10 +15,12 @@ from promptflow_icl.errors import DataError
 from promptflow_icl.files import PathLike, read_records
 from promptflow_icl.tables import read_sheet, read_table
 from promptflow_icl.template.structures import convert, explain, unwrap
-from promptflow_icl.types import Example
+from promptflow_icl.types import Example, Passage
 
 # Column names, most telling first.
-_OUTPUT = ("output", "expected", "answer", "answers", "label", "target", "category", "class")
+_OUTPUT = ("output", "expected", "answer", "answers", "gold", "label", "target")
+# These are as often a remark as the output, so they count only when no other column is left.
+_WEAK_OUTPUT = ("category", "class")
 _OPTIONAL = {"id": ("id", "question_id"), "rationale": ("rationale", "reasoning")}
 _ALIASES = ("answer_aliases", "aliases")
 
@@ -74,6 +79,8 @@ class _Layout:
                 parts[part] = free[0]
         spare = [name for name in present if name not in (*parts.values(), *_ALIASES)]
         if step is None:
+            if "output" not in parts and (weak := [n for n in spare if n in _WEAK_OUTPUT]):
+                spare.remove(parts.setdefault("output", weak[0]))
             parts |= {name: name for name in spare}
         wanted = (
             [n for n in parameters if n not in parts and n not in step.declared.defaults]
@@ -82,8 +89,13 @@ class _Layout:
         )
         # One column left for the one part left is no guess.
         missing = [*wanted, *(["output"] * ("output" not in parts))]
-        if len(missing) == len(spare) == 1 and step:
-            parts[missing[0]] = spare[0]
+        named = [name for name in spare if not re.fullmatch(r"column_\d+|unnamed:_\d+|index", name)]
+        named.sort(key=lambda name: name in _WEAK_OUTPUT)
+        sure = len(named) == 1 or (
+            len(named) == 2 and named[1] in _WEAK_OUTPUT and "output" in missing
+        )
+        if step and sure and len(missing) == len(named):
+            parts |= dict(zip(missing, named, strict=True))
         elif missing:
             raise DataError(
                 f"{path} has no column for '{missing[0]}'. {self.found} Name it: "
@@ -100,12 +112,18 @@ class _Layout:
         for name, column in self.inputs.items():
             if not (_is_blank(row.get(column)) and name in optional):
                 kind = declared.types[name] if declared else Any
-                inputs[name] = self._typed(place, column, row.get(column), kind)
+                value = row.get(column)
+                if declared and name in declared.passage_inputs and isinstance(value, str | list):
+                    texts = [value] if isinstance(value, str) else value
+                    value = [
+                        Passage(text=text) if isinstance(text, str) else text for text in texts
+                    ]
+                inputs[name] = self._typed(place, column, value, kind)
         column = self.parts["output"]
-        output = _answers(row.get(column))
-        if aliases := next((row[name] for name in _ALIASES if row.get(name)), None):
-            output = [output, *aliases] if isinstance(aliases, list) else [output, aliases]
         kind = declared.output if declared else Any
+        output = _answers(_listed(row.get(column)))
+        if aliases := next((_listed(row[name]) for name in _ALIASES if row.get(name)), None):
+            output = [output, *aliases] if isinstance(aliases, list) else [output, aliases]
         if isinstance(output, list) and output and get_origin(unwrap(kind)[0]) is not list:
             output = [self._typed(place, column, alias, kind) for alias in output]
         else:
@@ -142,7 +160,12 @@ def _rows(path: PathLike) -> Iterator[tuple[str, Any]]:
         yield from read_sheet(path)
     elif suffix in (".json", ".jsonl", ".ndjson", ".parquet"):
         for place, record in read_records(path):
-            wrapped = isinstance(record, dict) and isinstance(record.get("data"), list)
+            data = record.get("data") if isinstance(record, dict) else None
+            # A row may have a field called "data" too, but then it has its output beside it.
+            wrapped = isinstance(data, list) and not {*map(_key, record)} & {
+                *_OUTPUT,
+                *_WEAK_OUTPUT,
+            }
             yield from _unwrapped(path, record["data"]) if wrapped else [(place, record)]
     else:
         raise DataError(f"{path} is not a .csv, .tsv, .xlsx, .json, .jsonl or .parquet file.")
@@ -163,19 +186,32 @@ def _unwrapped(path: PathLike, data: list[Any]) -> Iterator[tuple[str, Any]]:
             raise DataError(f"{path}, article {number} is not in the SQuAD layout.") from error
 
 
+def _listed(value: Any) -> Any:
+    """A table's cell holds a list of aliases as JSON."""
+    if isinstance(value, str) and value.lstrip().startswith('["'):
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
 def _answers(value: Any) -> Any:
     """SQuAD's answers are objects with a text, or on the hub one object with a list of them."""
     if isinstance(value, dict) and {"text", "answer_start"} <= value.keys():
-        return list(dict.fromkeys(value["text"]))
+        return (
+            list(dict.fromkeys(value["text"])) if isinstance(value["text"], list) else value["text"]
+        )
     if isinstance(value, list) and all(isinstance(v, dict) and "answer_start" in v for v in value):
-        return list(dict.fromkeys(answer["text"] for answer in value))
+        return list(dict.fromkeys(answer.get("text") for answer in value))
     return value
 
 
 def _by_key(path: PathLike, place: str, row: Any) -> dict[str, Any]:
     if not isinstance(row, dict):
         raise DataError(f"{path}, {place}: expected an object with fields, and got {row!r:.40}.")
-    return {_key(name): value for name, value in row.items()}
+    keyed = {_key(name): value for name, value in row.items()}
+    if len(keyed) < len(row):
+        raise DataError(f"{path}, {place}: two of its columns differ only in case or spacing.")
+    return keyed
 
 
 def _key(name: str) -> str:
@@ -183,4 +219,5 @@ def _key(name: str) -> str:
 
 
 def _is_blank(value: Any) -> bool:
-    return value is None or (isinstance(value, str) and not value.strip())
+    is_nan = isinstance(value, float) and math.isnan(value)
+    return value is None or is_nan or (isinstance(value, str) and not value.strip())

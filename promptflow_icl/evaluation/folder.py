@@ -1,7 +1,7 @@
 """A run's folder: its settings, and one record an example."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -64,13 +64,14 @@ def open_run(
 
 
 @contextmanager
-def claimed(folder: Path, kind: str, settings: Mapping[str, Any]) -> Iterator[None]:
-    """Be the one writer of a folder that is empty, or holds the same job with the same settings."""
+def claimed(
+    folder: Path, kind: str, settings: Mapping[str, Any], free: Sequence[str] = ()
+) -> Iterator[None]:
+    """Be the one writer of a folder that is empty, or has the same settings but for the `free`."""
     with _locked(folder):
         if (folder / SETTINGS).exists():
-            _refuse_changes(
-                folder, read_versioned(folder / SETTINGS, kind, VERSION)["settings"], settings
-            )
+            earlier = read_versioned(folder / SETTINGS, kind, VERSION).get("settings", {})
+            _refuse_changes(folder, earlier, {k: v for k, v in settings.items() if k not in free})
         elif any(not path.name.startswith(".") for path in folder.iterdir()):
             raise DataError(f"{folder} holds other files. Choose a new or empty folder.")
         _write_settings(folder, kind, settings)

@@ -108,7 +108,7 @@ def _is_close(ours: Fraction, theirs: Fraction) -> bool:
 
 
 def _last_number(value: Any) -> Fraction | None:
-    for written in reversed(_NUMBER.findall(show(value).replace("−", "-"))):
+    for written in reversed(_NUMBER.findall(show(value).replace("−", "-").lower())):
         with contextlib.suppress(ValueError, ZeroDivisionError):
             return Fraction(re.sub("[,$€£]", "", written))
     return None

@@ -45,6 +45,11 @@ class Pooled:
 
         whole, *resampled = 100 * (totals(counts) - (totals(minus) if minus else 0))
         low, high = np.quantile(resampled, [0.025, 0.975]).tolist()
+        if low == high:  # No example differs, and the rule of three bounds how many unseen could.
+            low, high = (
+                max(low - 300 / len(counts), -100 if minus else 0),
+                min(high + 300 / len(counts), 100),
+            )
         return Score(float(whole), min(low, whole), max(high, whole))
 
 
@@ -67,7 +72,7 @@ def _sentence_bleu(prediction: Any, expected: Any) -> Any:
     with needs_extra("BLEU"):
         import sacrebleu
     references = [show(alias) for alias in aliases(prediction, expected)]
-    return sacrebleu.sentence_bleu("" if prediction is None else show(prediction), references)
+    return sacrebleu.sentence_bleu(show(prediction), references)
 
 
 def _count_ngrams(prediction: Any, expected: Any) -> Counts:

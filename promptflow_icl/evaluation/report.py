@@ -14,6 +14,7 @@ from promptflow_icl.evaluation.folder import read_settings
 from promptflow_icl.files import PathLike, read_text, replacing
 
 _PAGE = Path(__file__).with_name("report.html")
+_MARK = '<meta name="generator" content="promptflow_icl">'
 _LISTED = ("id", "position", "inputs", "expected", "prediction", "scores", "error")
 
 
@@ -24,6 +25,8 @@ def write_report(run: PathLike, path: PathLike | None = None) -> Path:
     if target.suffix.lower() not in (".html", ".htm"):
         raise DataError(f"A report is an HTML file. Give a name that ends in .html, not {target}.")
     page = read_text(_PAGE)
+    if target.exists() and _MARK not in read_text(target):
+        raise DataError(f"{target} exists and is not a report. Choose another name.")
     [script] = re.findall(r"(?s)<script>(.*)</script>", page)
     allowed = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     head, tail = page.replace("SCRIPT-DIGEST", allowed).split("<!-- data -->")

@@ -37,12 +37,16 @@ def summarise(values: Sequence[float]) -> Score:
 
 
 def difference(gains: Sequence[float]) -> Score:
-    """The mean of paired differences, with Student's interval."""
+    """Paired differences, with Agresti and Min's interval for wins and losses, else Student's."""
     n, mean = len(gains), statistics.fmean(gains)
-    spread = statistics.stdev(gains) if n > 1 else 0.0
-    # Where no example differs from another, the rule of three bounds how many unseen ones could.
-    half = student_t(n - 1) * spread / math.sqrt(n) if spread else min(3 / n, 2)
-    return Score(100 * mean, 100 * (mean - half), 100 * (mean + half))
+    if set(gains) <= {-1, 0, 1} or n == 1:
+        centre = sum(gains) / (n + 2)
+        half = _Z * math.sqrt(max(sum(map(abs, gains)) + 1 - (n + 2) * centre**2, 0)) / (n + 2)
+    else:
+        centre, half = mean, student_t(n - 1) * statistics.stdev(gains) / math.sqrt(n)
+    bound = 1 if all(abs(gain) <= 1 for gain in gains) else math.inf
+    low, high = max(min(centre - half, mean), -bound), min(max(centre + half, mean), bound)
+    return Score(100 * mean, 100 * low, 100 * high)
 
 
 def student_t(degrees: int) -> float:

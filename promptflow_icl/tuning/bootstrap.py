@@ -1,9 +1,10 @@
 """Turns question-answer pairs into demonstrations for every step inside a program."""
 
+import functools
 import random
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar
 
@@ -13,7 +14,7 @@ from promptflow_icl.core.scope import using, within
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.threads import check_count, each
 from promptflow_icl.core.trace import Run, Trace
-from promptflow_icl.errors import FATAL, DefinitionError, LMError, ParseError
+from promptflow_icl.errors import FATAL, ContextOverflow, DefinitionError, ParseError
 from promptflow_icl.evaluation.evaluate import checked
 from promptflow_icl.evaluation.metrics import Metric, exact_match, measure
 from promptflow_icl.progress import progress
@@ -46,17 +47,23 @@ def bootstrap(
     random.Random(seed).shuffle(waiting)
     tried, accepted = len(waiting), list[tuple[Example, Trace]]()
 
-    def attempt(example: Example) -> Trace | None:
-        run = training_run(program, example)
-        return run.trace if run and measure(metric, program, run, example) >= threshold else None
+    errors: list[Exception] = []
 
+    def passes(run: Run[R], example: Example) -> bool:
+        return measure(metric, program, run, example) >= threshold
+
+    judged = functools.partial(training_run, program, passes)
     with using(teacher, seed=seed), progress(f"Bootstrapping {program.name}", k) as advance:
         while waiting and (missing := k - len(accepted)):
             batch, waiting = waiting[:missing], waiting[missing:]
-            for example, trace in zip(batch, each(attempt, batch), strict=True):
-                if trace is not None:
+            for example, trace in zip(batch, each(judged, batch), strict=True):
+                if isinstance(trace, Exception):
+                    errors.append(trace)
+                elif trace is not None:
                     accepted.append((example, trace))
                     advance(1)
+    if errors and len(errors) == tried:
+        raise errors[0]
     if k and not accepted:
         warnings.warn(
             f"bootstrap: '{program.name}' got none of {tried} training examples right, so it has "
@@ -66,15 +73,20 @@ def bootstrap(
     return with_demonstrations(program, accepted)
 
 
-def training_run(program: Step[..., R], example: Example) -> Run[R] | None:
-    """A run by itself, without its own example as a demonstration. None if the model fails it."""
+def training_run(
+    program: Step[..., R], passes: Callable[[Run[R], Example], bool], example: Example
+) -> Trace | Exception | None:
+    """The trace of a run that passes, None for one that does not, or what went wrong."""
     try:
         with within(held_out=example, trace=None, path="", lessons={}):
-            return program.run(**example.inputs)
+            run = program.run(**example.inputs)
+            return run.trace if passes(run, example) else None
     except FATAL:
         raise
-    except (ParseError, LMError):
+    except (ParseError, ContextOverflow):
         return None
+    except Exception as error:
+        return error
 
 
 def with_demonstrations(program: Step[P, R], runs: Sequence[tuple[Example, Trace]]) -> Step[P, R]:

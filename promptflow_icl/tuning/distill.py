@@ -1,10 +1,12 @@
 """Teaches a small model what a program does, so that it needs no demonstrations."""
 
+import functools
 import json
 import random
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +14,8 @@ from promptflow_icl.core.draft import digest
 from promptflow_icl.core.scope import using
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.threads import as_finished, check_count
-from promptflow_icl.core.trace import Trace
-from promptflow_icl.errors import DataError
+from promptflow_icl.core.trace import Run, Trace
+from promptflow_icl.errors import DataError, LMError
 from promptflow_icl.evaluation.evaluate import checked
 from promptflow_icl.evaluation.folder import claimed
 from promptflow_icl.evaluation.metrics import Metric, exact_match, measure
@@ -25,13 +27,17 @@ from promptflow_icl.progress import progress
 from promptflow_icl.template.render import render, write_reply
 from promptflow_icl.template.signature import taken_by
 from promptflow_icl.tuning.bootstrap import training_run
+from promptflow_icl.tuning.journal import Journal
 from promptflow_icl.types import LM, Example, Message, Mode, Prompt
+
+_MOST_FAILED = 0.1
 
 
 @dataclass(frozen=True)
 class Distilled:
-    """`lm` is the spec of the trained model. `losses` has the mean loss of each epoch."""
+    """Call `program`, which has no demonstrations, on the model `lm`. `losses` are by epoch."""
 
+    program: Step[..., Any]
     traces: Path
     calls: int
     adapter: Path | None
@@ -75,54 +81,84 @@ def distill(
     # Loaded first, so that a wrong name fails before the teacher's work.
     model = load(student.removeprefix("hf:"), None, None)
 
-    def attempt(example: Example) -> Trace | None:
-        if (run := training_run(program, example)) is None:
-            return None
+    def passes(run: Run[Any], example: Example) -> bool:
         if reward is None:
-            return run.trace if measure(metric, program, run, example) >= threshold else None
-        score = reward(run.value, **taken_by(reward, example.inputs, after=1))
-        return run.trace if score >= threshold else None
+            return measure(metric, program, run, example) >= threshold
+        return reward(run.value, **taken_by(reward, example.inputs, after=1)) >= threshold
 
+    attempt, plain = functools.partial(training_run, program, passes), _undemonstrated(program)
     with using(teacher, seed=seed):
         settings = {
             "step": describe(program),
             "accepted": [describe_function(reward or metric), threshold],
             "examples": digest(examples),
-            "student": [model.info.name, seed, rank, learning_rate],
+            "student": [model.info.name, seed],
+            "training": [epochs, rank, learning_rate],
         }
-        with claimed(folder, "promptflow_icl distillation", settings):
+        free = () if (folder / "adapter").exists() else ("training",)
+        with claimed(folder, "promptflow_icl distillation", settings, free):
             if not (traces := folder / "traces.jsonl").exists():
                 _export(attempt, examples, traces, model.info.mode, concurrency)
             pairs = [_pair(record) for _, record in read_records(traces)]
             if not epochs:
-                return Distilled(traces, len(pairs), None, ())
+                return Distilled(plain, traces, len(pairs), None, ())
             random.Random(seed).shuffle(pairs)
             losses = train_adapter(
                 model, pairs, folder / "adapter", epochs, learning_rate, rank, seed
             )
-    return Distilled(traces, len(pairs), folder / "adapter", tuple(losses))
+    return Distilled(plain, traces, len(pairs), folder / "adapter", tuple(losses))
 
 
 def _export(
-    attempt: Callable[[Example], Trace | None],
+    attempt: Callable[[Example], Trace | Exception | None],
     examples: list[Example],
     path: Path,
     mode: Mode,
     concurrency: int,
 ) -> None:
-    outcomes, lines = as_finished(attempt, examples, concurrency), {}
-    with closing(outcomes), progress("Teaching", len(examples)) as advance:
-        for position, outcome in outcomes:
-            if trace := outcome.result():
-                lines[position] = "".join(json.dumps(call) + "\n" for call in _calls(trace, mode))
+    done, errors = Journal(journal := path.with_name("teaching.jsonl")), []
+    waiting = [position for position in range(len(examples)) if str(position) not in done]
+    outcomes = as_finished(lambda position: attempt(examples[position]), waiting, concurrency)
+    with closing(outcomes), progress("Teaching", len(examples), done=len(done)) as advance:
+        for at, outcome in outcomes:
+            if isinstance(trace := outcome.result(), Exception):
+                errors.append(trace)
+            else:
+                done.add(str(waiting[at]), list(_calls(trace, mode)) if trace else [])
             advance(1)
-    if not any(lines.values()):
+    if errors:
+        failed = f"{len(errors)} of {len(examples)} runs failed. The first: {errors[0]!r}."
+        if len(errors) > _MOST_FAILED * len(examples):
+            raise LMError(f"{failed} The others are kept, and a rerun tries just those.")
+        warnings.warn(f"distill: {failed}", stacklevel=3)
+    if not any(done.values()):
         raise DataError(
             f"No model call in {len(examples)} runs was accepted, so there is nothing to learn. "
-            "Try a stronger teacher= or a lower threshold=."
+            "Try a stronger teacher= or a lower threshold=, in another folder."
         )
     with replacing(path) as file:
-        file.writelines(lines[position] for position in sorted(lines))
+        file.writelines(
+            json.dumps(call) + "\n" for at in sorted(done, key=int) for call in done[at]
+        )
+    journal.unlink()
+
+
+def _undemonstrated(program: Step[..., Any]) -> Step[..., Any]:
+    """The same wording and search, with prompts like those that the student is trained on."""
+    lessons = {}
+    for path, lesson in program.learned().items():
+        ranks = any(edit.name == "rank" for edit in getattr(program.parts().get(path), "edits", ()))
+        lessons[path] = replace(
+            lesson,
+            template=replace(lesson.template, demos=[]),
+            pools=dict.fromkeys(lesson.pools, ()),
+            traced=(),
+            settings={
+                **lesson.settings,
+                **({"rank": {"method": "direct", "vote": 0}} if ranks else {}),
+            },
+        )
+    return replace(program, lessons=lessons)
 
 
 def _calls(root: Trace, mode: Mode) -> Iterator[dict[str, Any]]:

@@ -22,9 +22,10 @@ from promptflow_icl.evaluation.scores import Score, difference, summarise
 from promptflow_icl.evaluation.settings import describe, describe_function, describe_lm
 from promptflow_icl.files import PathLike
 from promptflow_icl.progress import progress
+from promptflow_icl.template.form import Form
 from promptflow_icl.template.wording import Template
 from promptflow_icl.tuning.proposals import Change, Proposals
-from promptflow_icl.tuning.trials import Cost, OutOfBudget, Trial, Trials, identity, lead
+from promptflow_icl.tuning.trials import Cost, Failing, OutOfBudget, Trial, Trials, identity, lead
 from promptflow_icl.types import LM, Example
 
 P = ParamSpec("P")
@@ -55,6 +56,8 @@ class Optimized(Generic[P, R]):
     after: Score
     gain: Score
     n: int
+    # How many of the test examples' calls failed, and so scored 0: before and after.
+    failed: tuple[int, int]
     attempts: tuple[Attempt, ...]
     tokens: int
     seconds: float
@@ -67,6 +70,10 @@ class Optimized(Generic[P, R]):
             f"tokens, and kept: {'; '.join(kept) or 'none'}.\n"
             f"On {self.n} examples that the search never saw: {self.before} before, {self.after} "
             f"after, a gain of {gain.mean:+.1f} ({gain.low:+.1f} to {gain.high:+.1f})."
+        ) + (
+            " Failed calls, which score 0: {} before and {} after.".format(*self.failed)
+            if any(self.failed)
+            else ""
         )
 
 
@@ -99,6 +106,8 @@ def optimize(
         checked(program, train), None if test is None else checked(program, test), seed
     )
     wordings = [each if isinstance(each, Template) else Template.load(each) for each in templates]
+    for wording in wordings:
+        _check_fit(wording, program)
     folder = None if out is None else Path(out)
     with using(seed=seed), contextlib.ExitStack() as stack:
         if folder:
@@ -107,14 +116,31 @@ def optimize(
                 "metric": describe_function(metric),
                 "examples": digest([pool, held_out]),
                 "search": [seed, validation, teacher and describe_lm(as_lm(teacher))],
+                "templates": digest(wordings),
+                "budget": [seconds, tokens],
             }
-            stack.enter_context(claimed(folder, "promptflow_icl search", settings))
+            # Until there is a result to overwrite, a rerun may have more to spend.
+            free = () if (folder / "program.json").exists() else ("budget",)
+            stack.enter_context(claimed(folder, "promptflow_icl search", settings, free))
         trials = Trials(metric, budget, folder and folder / "trials.jsonl", concurrency)
         proposals = Proposals(pool, pool[:validation], metric, trials, teacher, wordings, seed)
-        result = _Search(trials, proposals, held_out).run(program)
+        result = _Search(trials, proposals, held_out).run(_without(program, held_out))
+        if not any(attempt.kept for attempt in result.attempts[1:]):
+            result = replace(result, program=program)
         if folder:
             result.program.save(folder / "program.json")
     return result
+
+
+def _check_fit(wording: Template, program: Step[..., Any]) -> None:
+    faults = []
+    for part in (parts := program.parts().values()):
+        try:
+            Form(part.form.signature, wording)
+        except DefinitionError as error:
+            faults.append(error)
+    if faults and len(faults) == len(parts):
+        raise DefinitionError(f"A template fits no step of '{program.name}': {faults[0]}")
 
 
 def _split(
@@ -130,6 +156,24 @@ def _split(
     if len(pool) < 2:
         raise DataError("The training examples are all among the test examples. Give others.")
     return pool, test
+
+
+def _without(program: Step[P, R], held_out: list[Example]) -> Step[P, R]:
+    """The program's own demonstrations may include the examples that must stay unseen."""
+    unseen = {digest(example.inputs) for example in held_out}
+
+    def rest(demos: tuple[Example, ...]) -> tuple[Example, ...]:
+        return tuple(
+            d for d in demos if unseen.isdisjoint([digest(d.inputs), d.metadata.get("origin")])
+        )
+
+    lessons = {
+        path: replace(
+            own, pools={n: rest(p) for n, p in own.pools.items()}, traced=rest(own.traced)
+        )
+        for path, own in program.learned().items()
+    }
+    return replace(program, lessons=lessons)
 
 
 class _Search:
@@ -150,13 +194,17 @@ class _Search:
                     "The budget ran out before the program itself was scored. Raise it, or give "
                     "fewer test examples or a smaller validation=."
                 ) from None
+            if len(start.errors) == len(start.scores) and "ParseError" not in start.errors[0]:
+                raise DataError(f"The program fails on every example. The first: {start.errors[0]}")
             self._attempts.append(Attempt("the start", 100 * start.mean, len(start.scores), True))
             self._seen.add(identity(program))
             advance(1)
             for description, change in changes:
                 with contextlib.suppress(OutOfBudget):
                     self._trials.afford(self._reserve(best).plus(best.each, 8))
-                    best = self._race(description, change, best) if best.mean < 1 else best
+                    best = (
+                        self._race(description, change, best) if set(best.scores) != {1} else best
+                    )
                 advance(1)
             after = before if best is start else self._score(best.program, self._held_out, "test")
         gain = difference([new - old for new, old in zip(after.scores, before.scores, strict=True)])
@@ -165,6 +213,7 @@ class _Search:
             replace(program, lessons=best.program.lessons),
             *(summarise(before.scores), summarise(after.scores), gain),
             len(self._held_out),
+            (len(before.errors), len(after.errors)),
             tuple(self._attempts),
             round(spent.tokens),
             spent.seconds,
@@ -197,7 +246,8 @@ class _Search:
             return best
         self._seen.add(name)
         total = len(self._validation)
-        with contextlib.suppress(OutOfBudget, MissingExtra):
+        # It may not run at all, as when the model cannot rank or there is no text for kNN.
+        with contextlib.suppress(OutOfBudget, MissingExtra, DefinitionError, Failing):
             for _ in self._trials.advance(challenger, self._validation, "validation"):
                 left = total - len(challenger.scores)
                 for tested in (best, challenger):

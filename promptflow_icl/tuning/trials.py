@@ -1,12 +1,12 @@
 """Scores candidates within a budget, and remembers the work so that a killed search resumes."""
 
-import json
+import functools
 import math
 import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,10 @@ from promptflow_icl.core.draft import digest
 from promptflow_icl.core.saved import as_json
 from promptflow_icl.core.scope import metering
 from promptflow_icl.core.step import Step
+from promptflow_icl.errors import LMError
 from promptflow_icl.evaluation.evaluate import evaluate
 from promptflow_icl.evaluation.metrics import Metric
-from promptflow_icl.files import naming
+from promptflow_icl.tuning.journal import Journal
 from promptflow_icl.types import Example
 
 _SLICE = 16
@@ -24,6 +25,10 @@ _SLICE = 16
 
 class OutOfBudget(Exception):
     """Ends a race, or the search. It never reaches the caller."""
+
+
+class Failing(LMError):
+    """The model fails on much of a slice, even when asked again."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,7 @@ class Trial:
     program: Step[..., Any]
     scores: list[float]
     predictions: list[Any]
+    errors: list[str] = field(default_factory=list)
     each: Cost = Cost()
 
     @property
@@ -55,15 +61,13 @@ class Trials:
     def __init__(
         self, metric: Metric, budget: Cost, journal: Path | None, concurrency: int
     ) -> None:
-        self.spent = Cost()
+        self._tokens, self._started = 0, time.perf_counter()
         self._metric, self._budget = metric, budget
-        self._journal, self._concurrency = journal, concurrency
-        self._done: dict[str, Any] = {}
-        if journal and journal.exists():
-            with naming(journal):
-                whole = journal.read_bytes().rpartition(b"\n")[0]
-                self._done = dict(json.loads(line) for line in whole.splitlines() if line)
-                journal.write_bytes(whole + b"\n") if whole else journal.unlink()
+        self._done, self._concurrency = Journal(journal), concurrency
+
+    @property
+    def spent(self) -> Cost:
+        return Cost(self._tokens, time.perf_counter() - self._started)
 
     def afford(self, more: Cost) -> None:
         total = self.spent.plus(more)
@@ -72,17 +76,16 @@ class Trials:
 
     def once(self, key: Any, work: Callable[[], Any]) -> tuple[Any, Cost]:
         """The JSON data that `work` gives, and its cost, from the journal if it is there."""
-        if (name := digest(key)) not in self._done:
+        if (name := digest(key)) in self._done:
+            self._started -= self._done[name][2]
+        else:
             started = time.perf_counter()
             # A candidate that fails is only a bad candidate.
             with metering() as used, warnings.catch_warnings(action="ignore"):
                 result = work()
-            self._done[name] = [result, used.total_tokens(), time.perf_counter() - started]
-            if self._journal:
-                with naming(self._journal), self._journal.open("a", encoding="ascii") as file:
-                    file.write(json.dumps([name, self._done[name]]) + "\n")
+            self._done.add(name, [result, used.total_tokens(), time.perf_counter() - started])
         result, *cost = self._done[name]
-        self.spent = self.spent.plus(Cost(*cost))
+        self._tokens += cost[0]
         return result, Cost(*cost)
 
     def advance(self, trial: Trial, examples: Sequence[Example], split: str) -> Iterator[None]:
@@ -93,18 +96,35 @@ class Trials:
         for start, stop in zip(edges, edges[1:], strict=False):  # noqa: RUF007
             yield
 
-            def work(part: Sequence[Example] = examples[start:stop]) -> Any:
-                run = evaluate(
-                    trial.program, part, {"score": self._metric}, concurrency=self._concurrency
-                )
-                return [
-                    [*r["scores"].values(), r.get("error") or r["prediction"]] for r in run.records
-                ]
-
+            work = functools.partial(self._answers, trial.program, examples[start:stop])
             results, cost = self.once([name, split, start, stop], work)
-            trial.scores += [score for score, _ in results]
-            trial.predictions += [prediction for _, prediction in results]
+            trial.scores += [score for score, _, _ in results]
+            trial.predictions += [error or prediction for _, prediction, error in results]
+            trial.errors += [error for _, _, error in results if error]
             trial.each = Cost().plus(cost, 1 / len(results)) if start else Cost(cost.tokens)
+
+    def _answers(self, program: Step[..., Any], examples: Sequence[Example]) -> list[Any]:
+        """A server's failure says nothing of the candidate, so it must not pass for a score."""
+        results: dict[int, Any] = {}
+        waiting = list(range(len(examples)))
+        for _ in range(2):
+            part = [examples[position] for position in waiting]
+            run = evaluate(program, part, {"score": self._metric}, concurrency=self._concurrency)
+            for position, record in zip(waiting, run.records, strict=True):
+                results[position] = [
+                    record["scores"]["score"],
+                    record["prediction"],
+                    record.get("error"),
+                ]
+            if not (
+                waiting := [at for at in waiting if str(results[at][2]).startswith("LMError:")]
+            ):
+                break
+        if len(waiting) > max(1, len(examples) // 4):
+            raise Failing(
+                f"The model keeps failing. With out=, a rerun resumes. {results[waiting[0]][2]}"
+            )
+        return list(results.values())
 
 
 def identity(program: Step[..., Any]) -> str:

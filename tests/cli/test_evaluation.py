@@ -17,6 +17,7 @@ icl.configure(icl.testing.FakeLM(lambda p: "good" if "joy" in p or "Answer: good
 def mood(review: str) -> Literal["good", "bad"]: ...
 
 def cheerful(review: str) -> str:
+    print("thinking")
     return "good"
 
 def short(prediction, expected):
@@ -51,12 +52,15 @@ def test_eval_picks_metrics_by_type_and_never_reuses_a_folder(cli):
 
 def test_compare_shows_the_paired_gain_and_what_changed(cli):
     assert cli("eval app.py:mood --data data.csv --out a") == 0
-    assert cli("eval app.py:cheerful --data data.csv --out b --metric accuracy,macro-f1") == 0
+    assert (
+        cli("eval app.py:cheerful --data data.csv --out b --metric accuracy,macro-f1 --json") == 0
+    )
+    assert json.loads(cli.out)["accuracy"] == 75
     assert cli("compare a b --json") == 0
     found = json.loads(cli.out)
-    half = 100 * 3.182 * (11 / 12) ** 0.5 / 2
+    centre, half = 100 / 6, 100 * 1.96 * (4 - 1 / 6) ** 0.5 / 6
     assert found["difference"]["accuracy"] == pytest.approx(
-        {"mean": 25, "low": 25 - half, "high": 25 + half}
+        {"mean": 25, "low": centre - half, "high": centre + half}, abs=0.01
     )
     assert found["difference"]["macro_f1"]["mean"] == pytest.approx(300 / 7 - 50)
     assert sorted((change["id"], change["gain"]) for change in found["changed"]) == [

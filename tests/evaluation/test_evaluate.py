@@ -9,7 +9,7 @@ from typing import Literal
 import pytest
 
 import promptflow_icl as icl
-from promptflow_icl.evaluation.scores import summarise
+from promptflow_icl.evaluation.scores import difference, summarise
 from promptflow_icl.testing import FakeLM
 from tests.helpers import WordEmbedder, answer, ask, films, pairs, returning
 
@@ -155,6 +155,8 @@ def test_intervals_match_the_tables():
     assert str(summarise([1] * 8 + [0] * 2)) == "80.0 (49.0–94.3)"
     assert str(summarise([1] * 20)) == "100.0 (83.9–100.0)"
     assert str(summarise([0.4, 0.6] * 5)) == "50.0 (42.5–57.5)"
+    assert str(difference([1] * 4 + [0] * 96)) == "4.0 (-0.3–8.2)"
+    assert difference([1] * 18).high == 100
 
 
 class Side(enum.Enum):

@@ -73,6 +73,26 @@ def test_columns_are_found_by_name_by_elimination_or_as_told(tmp_path):
     assert loaded(path, ask, columns=swapped) == [({"question": "1972-03-02"}, "Hello")]
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "output"),
+    [
+        ("a.jsonl", '{"question": "Q", "answer": {"text": "Lima", "answer_start": 3}}', "Lima"),
+        ("a.jsonl", '{"question": "Q", "answer": "Lima", "data": []}', "Lima"),
+        ("a.csv", 'question,answer\nQ,"[""Prague"", ""Praha""]"', ["Prague", "Praha"]),
+        ("a.csv", "question,category,gold\nQ,geography,Lima", "Lima"),
+        ("a.csv", ",text,class\n0,Q,Lima", "Lima"),
+    ],
+)
+def test_an_output_is_read_as_it_was_meant(tmp_path, name, text, output):
+    (path := tmp_path / name).write_text(text)
+    assert loaded(path, ask) == [({"question": "Q"}, output)]
+
+
+def test_a_text_fills_a_list_of_passages(tmp_path):
+    (path := tmp_path / "a.csv").write_text("context,question,answer\nIn Lima.,Where?,Lima")
+    assert loaded(path, answer)[0][0]["context"] == [icl.Passage(text="In Lima.")]
+
+
 def test_a_limit_is_a_seeded_sample_that_a_larger_one_extends(tmp_path):
     (path := tmp_path / "a.csv").write_text(
         "text,label\n" + "".join(f"t{n},{n // 50}\n" for n in range(100))
@@ -106,6 +126,10 @@ def test_a_limit_is_a_seeded_sample_that_a_larger_one_extends(tmp_path):
             "line 2: 'review_text' is empty",
         ),
         ("a.jsonl", '{"review_text": "x", "label": "EU"}\n{oops\n', "line 2: not valid JSON"),
+        ("a.csv", ",label\n0,EU\n", "no column for 'review_text'"),
+        ("a.csv", "review_text,category,truth\nx,EU,NA\n", "no column for 'output'"),
+        ("a.csv", "review_text,Label,label\nx,EU,NA\n", "differ only in case"),
+        ("a.jsonl", '{"review_text": NaN, "label": "EU"}', "'review_text' is empty"),
         ("a.xlsx", "not a workbook", "not a workbook"),
         ("a.doc", "", "is not a .csv"),
     ],

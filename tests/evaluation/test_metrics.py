@@ -24,6 +24,7 @@ def scored(metric, predictions, expected):
         (icl.numeric_match, 18, "9 * 2 = 18\n#### 18", 1),
         (icl.numeric_match, "−5", "5", 0),
         (icl.numeric_match, "pages 3-5", 5, 1),
+        (icl.numeric_match, 2500.0, "2.5E+3", 1),
         (icl.numeric_match, "1/4", ".25", 1),
         (icl.numeric_match, 1234567, 1234568, 0),
         (icl.numeric_match, "no idea", 0, 0),
@@ -38,6 +39,11 @@ def test_macro_f1_weighs_each_label_alike_and_counts_failures():
     result = scored(icl.macro_f1, ["a", "a", "a", "a"], ["a", "a", "a", "b", "b"])
     assert (result.failed, result.score) == (1, pytest.approx(100 * (6 / 7 + 0) / 2))
     assert result.scores["macro_f1"].low < result.score < result.scores["macro_f1"].high
+
+
+def test_a_failure_is_not_the_label_none_and_a_perfect_score_has_an_interval():
+    assert scored(icl.macro_f1, ["None"], ["None", "None"]).score == pytest.approx(200 / 3)
+    assert scored(icl.macro_f1, ["a"] * 12, ["a"] * 12).scores["macro_f1"].low == 75
 
 
 def test_bleu_is_sacrebleus_corpus_score():

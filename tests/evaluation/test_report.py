@@ -30,6 +30,10 @@ def test_no_text_from_a_run_is_markup(report):
 def test_a_report_overwrites_no_other_kind_of_file(report):
     with pytest.raises(icl.DataError, match=r"ends in \.html"):
         icl.write_report(report.parent, report.with_name("records.jsonl"))
+    (own := report.with_name("index.html")).write_text("mine")
+    with pytest.raises(icl.DataError, match="is not a report"):
+        icl.write_report(report.parent, own)
+    assert icl.write_report(report.parent) == report
 
 
 @pytest.mark.slow

@@ -142,3 +142,39 @@ def test_a_saved_file_cannot_name_a_model_or_a_server(tmp_path):
     path.write_text(json.dumps(document))
     with pytest.raises(icl.DataError, match="unknown setting of knn_demos: 'embedder'"):
         ask.load(path)
+
+
+def test_an_outage_is_not_a_gain(tmp_path):
+    calls = iter(range(10**6))
+    with pytest.raises(icl.LMError, match="keeps failing"):
+        optimized(lambda _: icl.LMError("502") if next(calls) > 60 else "food", out=tmp_path)
+    assert optimized("food", out=tmp_path)[0].before == optimized("food")[0].before
+
+
+def test_a_candidate_or_an_example_that_raises_does_not_end_the_search():
+    @icl.step
+    def double(number: int) -> int: ...
+
+    fussy = icl.program(lambda number: double(number) + 0 // (number % 7))
+    result, _ = optimized("2", fussy, [icl.Example({"number": n}, 2 * n) for n in range(40)])
+    assert len(result.attempts) > 3
+    assert result.failed[0] > 0
+    assert "Failed calls" in str(result)
+
+
+def test_held_out_examples_leave_the_programs_own_pool():
+    start = icl.few_shot(TRAIN)(sort)
+    _, lm = optimized("food", start, test=TRAIN[:1])
+    assert sum("Text: tea 0\n" in prompt for prompt in lm.prompts) == 1
+
+
+def test_a_finished_search_is_not_overwritten_by_another(tmp_path):
+    optimized(copies_a_demonstration, out=tmp_path)
+    for change in ({"tokens": 5000}, {"templates": [icl.Template(instructions="Go.")]}):
+        with pytest.raises(icl.DataError, match="other settings"):
+            optimized(copies_a_demonstration, out=tmp_path, **change)
+
+
+def test_a_template_that_fits_no_step_is_refused():
+    with pytest.raises(icl.DefinitionError, match="unknown field 'txt'"):
+        optimized([], templates=[icl.Template(labels={"txt": "T"})])

@@ -26,7 +26,8 @@ def test_a_student_learns_the_accepted_runs_and_loads_through_hf(tiny, tmp_path,
     assert not any(text in result.traces.read_text() for text in ("shown", "wrong"))
     assert json.loads((result.adapter / "adapter_config.json").read_text())["peft_type"] == "LORA"
     with icl.connect(result.lm) as student, icl.using(student):
-        assert STEP("q1") == "ok"
+        assert result.program("q1") == "ok"
+        assert result.program.prompt("q1") == STEP.prompt("q1")
 
 
 def test_a_reward_needs_no_labels_and_a_rerun_reuses_the_traces(tiny, tmp_path):
@@ -49,3 +50,10 @@ def test_a_reward_needs_no_labels_and_a_rerun_reuses_the_traces(tiny, tmp_path):
 def test_nothing_accepted_is_an_error(tiny, tmp_path):
     with pytest.raises(icl.DataError, match="nothing to learn"):
         icl.distill(STEP, TRAIN, out=tmp_path, student=str(tiny("llama")[0]), teacher=FakeLM("no"))
+
+
+def test_an_outage_keeps_the_finished_runs_and_a_rerun_does_the_rest(tiny, tmp_path):
+    options = {"out": tmp_path, "student": str(tiny("llama")[0]), "epochs": 0, "concurrency": 1}
+    with pytest.raises(icl.LMError, match="5 of 8 runs failed"):
+        icl.distill(STEP, TRAIN, teacher=FakeLM(["ok"] * 3), **options)
+    assert icl.distill(STEP, TRAIN, teacher=FakeLM(["ok"] * 5), **options).calls == 8
