@@ -52,9 +52,10 @@ def _named(target: str) -> Any:
     if not file.endswith(".py"):
         raise DefinitionError(f"'{target}' is not FILE.py:NAME.")
     module = _imported(Path(file).resolve())
-    if not callable(
-        found := functools.reduce(lambda o, n: getattr(o, n, None), name.split("."), module)
-    ):
+    found: Any = module
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    if not callable(found):
         steps = [key for key, value in vars(module).items() if isinstance(value, Step)]
         raise DefinitionError(
             f"{file} has no function '{name}'. Its steps: {', '.join(steps) or 'none'}."

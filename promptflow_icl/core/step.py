@@ -206,7 +206,6 @@ class Step(Generic[P, R]):
     def _retuned(self, lesson: Lesson | None) -> Step[..., R]:
         if not (lesson and lesson.settings and isinstance(self.body, Predictor)):
             return self
-        step: Step[..., R]
         wrappers, step = lesson.retuned.get(self.body, (None, self))
         if wrappers is not self.wrappers:
             try:
@@ -214,6 +213,7 @@ class Step(Generic[P, R]):
             except DefinitionError as error:
                 raise DataError(f"The saved settings do not fit '{self.name}': {error}") from error
             lesson.retuned[self.body] = self.wrappers, step
+        assert isinstance(step, Step)
         return step
 
     def arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -258,6 +258,6 @@ class _Search:
                     break
         n = len(challenger.scores)
         kept = n == total and lead(challenger, best) >= _WINNING_LEAD
-        if n:
+        if n > 1:  # One example only told us what the candidate would cost.
             self._attempts.append(Attempt(description, 100 * challenger.mean, n, kept))
         return challenger if kept else best

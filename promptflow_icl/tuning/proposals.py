@@ -65,7 +65,11 @@ class Proposals:
                 self._showing(path, "knn_demos", k=8),
             )
         for path in labelled:
-            for method in ("channel", "calibrated"):
+            yield (
+                f"{program.name}{path}: rank, with the neighbours' vote",
+                _setting(path, "rank", vote=0.5),
+            )
+            for method in ("calibrated", "channel"):
                 yield f"{program.name}{path}: rank, {method}", _setting(path, "rank", method=method)
         for path in answering:
             for number, template in enumerate(self.templates, 1):
