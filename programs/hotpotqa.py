@@ -10,7 +10,7 @@ from pathlib import Path
 import promptflow_icl as icl
 from promptflow_icl.cli.hotpotqa import QA, Setup, main
 
-WORDING = Path(__file__).resolve().parents[1] / "templates" / "hotpotqa.toml"
+WORDING = Path(__file__).resolve().parents[1] / "templates"
 
 
 @icl.step(max_tokens=48, stop="\n")
@@ -19,14 +19,20 @@ def recall(question: str) -> str:
     raise NotImplementedError
 
 
-@icl.step(template=WORDING, max_tokens=128, stop="\n")
+@icl.step(template=WORDING / "hotpotqa.toml", max_tokens=48, stop="\n")
 def answer(context: list[icl.Passage], question: str) -> str:
     raise NotImplementedError
 
 
-@icl.step(max_tokens=128, stop="\n")
-def search_query(context: list[icl.Passage], question: str) -> str:
-    """Write a search query for the fact that is still missing to answer the question."""
+@icl.chain_of_thought()
+@icl.step(template=WORDING / "hotpotqa-reason.toml", max_tokens=128, stop="\n")
+def reason(context: list[icl.Passage], question: str) -> str:
+    raise NotImplementedError
+
+
+@icl.chain_of_thought()
+@icl.step(template=WORDING / "hotpotqa-hop.toml", max_tokens=128, stop="\n")
+def hop(context: list[icl.Passage], question: str) -> str:
     raise NotImplementedError
 
 
@@ -68,10 +74,9 @@ def dsp(s: Setup) -> QA:
 
     def over(index: icl.Retriever, queries: int, votes: int) -> QA:
         demonstrate = icl.few_shot(s.train, k=16 if s.shots is None else s.shots, seed=s.seed)
-        hop = icl.chain_of_thought()(search_query)
         search = icl.multihop(index, s.hops, k=s.k or 5, queries=queries, query=hop)
         predict = icl.self_consistency(n=votes)
-        return search(predict(icl.chain_of_thought()(demonstrate(answer))))
+        return search(predict(demonstrate(reason)))
 
     program = over(s.index, queries=10 if s.queries is None else s.queries, votes=s.votes or 20)
     if s.loading:

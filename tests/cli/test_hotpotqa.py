@@ -81,7 +81,7 @@ def test_several_methods_give_a_comparison(cli):
     assert cli("--method", ",".join(METHODS), "--limit", 2, "--out", "run", "--json") == 0
     figures = json.loads(cli.out)
     assert {name: own["em"] for name, own in figures.items()} == dict.fromkeys(METHODS, 100)
-    assert [own["demos_per_question"] for own in figures.values()] == [4, 4, 4, 4, 8]
+    assert [own["demos_per_question"] for own in figures.values()] == [4, 4, 4, 4, 9]
     assert [len(records(f"run/{name}")) for name in METHODS] == [2] * 5
     assert cli("--method", "vanilla", "--method", "multihop", "--limit", 2) == 0
     assert all(text in cli.out for text in ("vanilla", "multihop", "100.0 (34.2–100.0)"))
