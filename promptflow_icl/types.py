@@ -23,6 +23,8 @@ class Example:
     rationale: str | None = None
     id: str | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    # Whether the inputs are still a file's columns, of which a step takes those that it names.
+    unmapped: bool = field(default=False, compare=False, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)

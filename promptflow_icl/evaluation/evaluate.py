@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
@@ -145,7 +145,8 @@ def checked(program: Step[..., Any], examples: Iterable[Example]) -> list[Exampl
         if not isinstance(example, Example):
             raise DataError(f"Example {number} is not an icl.Example: {example!r:.80}")
         try:
-            program.arguments((), example.inputs)
+            examples[number - 1] = program.declared.mapped(example, program.parameters)
+            program.arguments((), examples[number - 1].inputs)
         except TypeError as error:
             raise DataError(f"Example {number} does not fit {error}.") from error
     return examples
@@ -162,11 +163,12 @@ def run_examples(
     blank: Callable[[Example], Record],
 ) -> Evaluation:
     """`attempt` gives an example's "scores" and other fields. A failure has `blank` for those."""
-    ids = [str(number if e.id is None else e.id) for number, e in enumerate(examples, 1)]
+    ids, copies = [], Counter[str]()
+    for number, example in enumerate(examples, 1):
+        copies[given := str(number if example.id is None else example.id)] += 1
+        # Examples from two files are both numbered from 1.
+        ids.append(given if copies[given] == 1 else f"{given}~{copies[given]}")
     digests = {id_: digest([e.inputs, e.output]) for id_, e in zip(ids, examples, strict=True)}
-    if len(digests) < len(ids):
-        twin = next(a for a, b in zip(sorted(ids), sorted(ids)[1:], strict=False) if a == b)
-        raise DataError(f"Two examples have the id '{twin}'.")
     seed, kept = current().seed or 0, list[Record]()
 
     def records() -> Iterator[Record]:

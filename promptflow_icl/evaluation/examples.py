@@ -1,11 +1,12 @@
 """Reads labelled examples from tables, records and the SQuAD layout."""
 
 import contextlib
+import functools
 import json
 import math
 import random
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, get_origin
 
@@ -15,7 +16,7 @@ from promptflow_icl.errors import DataError
 from promptflow_icl.files import PathLike, read_records
 from promptflow_icl.tables import read_sheet, read_table
 from promptflow_icl.template.structures import convert, explain, unwrap
-from promptflow_icl.types import Example, Passage
+from promptflow_icl.types import Example
 
 # Column names, most telling first.
 _OUTPUT = ("output", "expected", "answer", "answers", "gold", "label", "target")
@@ -107,18 +108,14 @@ class _Layout:
 
     def example(self, place: str, row: dict[str, Any], number: int) -> Example:
         declared = self.step and self.step.declared
-        optional = declared.defaults if declared else ()
+        # Without a step, any of several columns may turn out to be only a remark.
+        optional = declared.defaults if declared else self.inputs if len(self.inputs) > 1 else ()
         inputs = {}
         for name, column in self.inputs.items():
             if not (_is_blank(row.get(column)) and name in optional):
                 kind = declared.types[name] if declared else Any
-                value = row.get(column)
-                if declared and name in declared.passage_inputs and isinstance(value, str | list):
-                    texts = [value] if isinstance(value, str) else value
-                    value = [
-                        Passage(text=text) if isinstance(text, str) else text for text in texts
-                    ]
-                inputs[name] = self._typed(place, column, value, kind)
+                read = functools.partial(declared.typed, name) if declared else None
+                inputs[name] = self._typed(place, column, row.get(column), kind, read)
         column = self.parts["output"]
         kind = declared.output if declared else Any
         output = _answers(_listed(row.get(column)))
@@ -135,16 +132,25 @@ class _Layout:
             None if _is_blank(extra["rationale"]) else str(extra["rationale"]),
             str(number if _is_blank(extra["id"]) else extra["id"]),
             {key: value for key, value in row.items() if key not in self.parts.values()},
+            unmapped=declared is None,
         )
 
-    def _typed(self, place: str, column: str, value: Any, kind: Any) -> Any:
+    def _typed(
+        self,
+        place: str,
+        column: str,
+        value: Any,
+        kind: Any,
+        read: Callable[[Any], Any] | None = None,
+    ) -> Any:
         plain, nullable = unwrap(kind)
         if _is_blank(value) or (value == [] and get_origin(plain) is not list):
             if nullable:
                 return None
             raise DataError(f"{self.path}, {place}: '{column}' is empty.")
         try:
-            return convert(value.strip() if isinstance(value, str) else value, kind)
+            value = value.strip() if isinstance(value, str) else value
+            return read(value) if read else convert(value, kind)
         except ValueError as error:
             raise DataError(
                 f"{self.path}, {place}: '{column}' is {value!r:.60}, but {explain(error)}."

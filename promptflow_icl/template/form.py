@@ -82,12 +82,13 @@ class Form:
         if not isinstance(example, Example):
             raise DefinitionError(f"expected an icl.Example, and got {example!r:.80}.")
         signature = self.signature
+        example = signature.mapped(example, signature.types)
         refuse_unknown(example.inputs, list(signature.types), "input in an example:")
         output, kind = example.output, unwrap(signature.output)[0]
         if isinstance(output, list | tuple) and output and get_origin(kind) is not list:
             output = output[0]
         try:
-            inputs = {name: convert(v, signature.types[name]) for name, v in example.inputs.items()}
+            inputs = {name: signature.typed(name, v) for name, v in example.inputs.items()}
             return replace(example, inputs=inputs, output=convert(output, signature.output))
         except ValueError as error:
             raise DefinitionError(

@@ -3,16 +3,16 @@
 import dis
 import inspect
 import typing
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, get_args, get_origin
 
 from pydantic import PydanticUserError, TypeAdapter
 
-from promptflow_icl.errors import DefinitionError
-from promptflow_icl.template.structures import codec_for, is_model, unwrap
-from promptflow_icl.types import Passage
+from promptflow_icl.errors import DataError, DefinitionError
+from promptflow_icl.template.structures import codec_for, convert, explain, is_model, unwrap
+from promptflow_icl.types import Example, Passage
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,37 @@ class Signature:
     def defaults(self) -> Mapping[str, Any]:
         parameters = self.parameters.parameters.values()
         return {p.name: p.default for p in parameters if p.default is not p.empty}
+
+    def typed(self, name: str, value: Any) -> Any:
+        """An input from a file or an example, as its parameter's type."""
+        if name in self.passage_inputs and isinstance(value, str | list):
+            texts = [value] if isinstance(value, str) else value
+            value = [Passage(text=text) if isinstance(text, str) else text for text in texts]
+        return convert(value, self.types[name])
+
+    def mapped(self, example: Example, names: Collection[str]) -> Example:
+        """A file's row, with these parameters' columns as inputs and the rest as metadata."""
+        if not example.unmapped:
+            return example
+        spare = dict(example.inputs)
+        inputs = {name: spare.pop(name.casefold()) for name in names if name.casefold() in spare}
+        missing = [n for n in names if n not in (*inputs, *self.defaults, *self.passage_inputs)]
+        if len(missing) == len(spare) == 1:
+            inputs[missing[0]] = spare.popitem()[1]
+        elif missing:
+            raise DataError(
+                f"The examples have no column for '{missing[0]}' of '{self.name}', only "
+                f"{', '.join(example.inputs)}. Name it with load_examples(..., columns=...)."
+            )
+        try:
+            inputs = {name: self.typed(name, value) for name, value in inputs.items()}
+        except ValueError as error:
+            raise DataError(
+                f"Example {example.id} does not fit {self}: {explain(error)}."
+            ) from error
+        return replace(
+            example, inputs=inputs, metadata={**example.metadata, **spare}, unmapped=False
+        )
 
     def __str__(self) -> str:
         """The same text in any module or process, and another text once a type changes."""

@@ -136,6 +136,12 @@ def test_questions_without_paragraphs_take_a_corpus_or_an_index(cli, monkeypatch
     assert json.loads(cli.out)["recall_at_5"] == 100
 
 
+def test_two_questions_with_one_id_are_refused(cli):
+    Path("q.json").write_text(json.dumps([{**ROWS[0], "context": None}] * 2))
+    assert cli("--data", "q.json", "--method", "vanilla") == 1
+    assert "Two questions have the id" in cli.err
+
+
 def test_failed_questions_are_counted_and_explained(cli):
     cli.lm = FakeLM({"Alien born": icl.LMError("502"), "Frankenstein?": "Mary Wollstonecraft"})
     assert cli("--limit", 2, "--shots", 0, "--out", "run", "--json") == 0

@@ -143,12 +143,16 @@ def test_a_changed_default_or_metric_argument_is_another_run(tmp_path):
     [
         ([], "no examples"),
         ([icl.Example({"q": "x"}, "y")], "Example 1 does not fit"),
-        ([icl.Example({"question": "x"}, "y", id="a")] * 2, "the id 'a'"),
     ],
 )
 def test_bad_examples_are_refused_before_any_call(examples, message):
     with pytest.raises(icl.DataError, match=message):
         evaluated([], examples=examples)
+
+
+def test_examples_that_share_an_id_are_all_scored():
+    result, _ = evaluated("y", examples=[icl.Example({"question": q}, q, id="a") for q in "xy"])
+    assert (result.score, [record["id"] for record in result.records]) == (50, ["a", "a~2"])
 
 
 def test_intervals_match_the_tables():

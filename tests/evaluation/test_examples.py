@@ -8,6 +8,7 @@ import pyarrow.parquet
 import pytest
 
 import promptflow_icl as icl
+from promptflow_icl.testing import FakeLM
 from tests.helpers import answer, ask, films, returning
 
 
@@ -86,6 +87,18 @@ def test_columns_are_found_by_name_by_elimination_or_as_told(tmp_path):
 def test_an_output_is_read_as_it_was_meant(tmp_path, name, text, output):
     (path := tmp_path / name).write_text(text)
     assert loaded(path, ask) == [({"question": "Q"}, output)]
+
+
+def test_examples_loaded_without_a_step_are_mapped_where_they_are_used(tmp_path):
+    (path := tmp_path / "a.csv").write_text("title,context,question,answer\n,In Lima.,Where?,Lima")
+    examples = icl.load_examples(path)
+    with icl.using(lm := FakeLM("Lima")):
+        assert icl.evaluate(ask, examples).score == 100
+        icl.few_shot(examples)(answer)([], "Who?")
+        with pytest.raises(icl.DataError, match="no column for 'review_text'"):
+            icl.evaluate(region, examples)
+    assert "In Lima." not in lm.prompts[0]
+    assert "Context:\nIn Lima.\nQuestion: Where?" in lm.prompts[1]
 
 
 def test_a_text_fills_a_list_of_passages(tmp_path):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from promptflow_icl.core.draft import digest
 from promptflow_icl.core.step import Step
+from promptflow_icl.errors import DataError
 from promptflow_icl.evaluation.evaluate import Evaluation, run_examples
 from promptflow_icl.evaluation.folder import Record, read_run
 from promptflow_icl.evaluation.hotpotqa.facts import supporting_facts
@@ -61,6 +62,8 @@ def score_program(
     concurrency: int,
 ) -> Evaluation:
     by_id = {question.id: question for question in questions}
+    if twin := next((q for q in questions if by_id[q.id] is not q), None):
+        raise DataError(f"Two questions have the id '{twin.id}', and predictions go by id.")
 
     def attempt(example: Example) -> Record:
         question = by_id[str(example.id)]
