@@ -257,7 +257,9 @@ class _Search:
                 if len(challenger.scores) > 1 and lead(challenger, best) <= bar:
                     break
         n = len(challenger.scores)
-        kept = n == total and lead(challenger, best) >= _WINNING_LEAD
+        # The start has won nothing by luck, and demonstrations are likelier to help than not.
+        first = not any(attempt.kept for attempt in self._attempts[1:])
+        kept = n == total and lead(challenger, best) > (0 if first else _WINNING_LEAD)
         if n > 1:  # One example only told us what the candidate would cost.
             self._attempts.append(Attempt(description, 100 * challenger.mean, n, kept))
         return challenger if kept else best

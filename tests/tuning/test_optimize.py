@@ -178,3 +178,14 @@ def test_a_finished_search_is_not_overwritten_by_another(tmp_path):
 def test_a_template_that_fits_no_step_is_refused():
     with pytest.raises(icl.DefinitionError, match="unknown field 'txt'"):
         optimized([], templates=[icl.Template(labels={"txt": "T"})])
+
+
+def test_neighbours_need_only_be_ahead_of_the_start():
+    def slightly_better_when_shown(prompt):
+        number = int(prompt.rpartition("Text: ")[2].split()[1])
+        right = number < 9 if prompt.count("Text:") == 1 else number >= 10 or number == 0
+        return TOPICS[asked(prompt)] if right else "neither"
+
+    test = [icl.Example({"text": "tea 99"}, "drink")]
+    result, _ = optimized(slightly_better_when_shown, test=test, concurrency=200, tokens=9000)
+    assert [(round(a.score), a.kept) for a in result.attempts[:2]] == [(45, True), (55, True)]
