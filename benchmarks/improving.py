@@ -51,7 +51,7 @@ def distilling(options: Any) -> None:
     with tempfile.TemporaryDirectory() as folder:
         teacher = icl.knn_demos(train, k=4)(trec)
         result = icl.distill(
-            teacher, train[:300], icl.accuracy, out=folder, student=MODEL, epochs=1
+            teacher, train[:300], icl.accuracy, out=folder, student=options.lm, epochs=1
         )
         print(f"{result.calls} traces, losses {result.losses}")
         with icl.using(result.lm):
@@ -98,13 +98,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("jobs", nargs="+", choices=JOBS)
+    parser.add_argument("--lm", default=MODEL)
     parser.add_argument("--train", type=int, default=1000)
     parser.add_argument("--limit", type=int, default=100, help="test examples")
     parser.add_argument("--tokens", type=int, default=100_000)
     options = parser.parse_args()
     # The cache lets plain kNN reuse the replies that optimize has paid for.
     with tempfile.TemporaryDirectory() as folder:
-        icl.configure(icl.connect(MODEL, cache=Path(folder, "replies.db")))
+        icl.configure(icl.connect(options.lm, cache=Path(folder, "replies.db")))
         for job in options.jobs:
             print(f"\n{job}", flush=True)
             started = time.process_time()
