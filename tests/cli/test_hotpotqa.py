@@ -35,7 +35,8 @@ def oracle(prompt):
     known = next((row["answer"] for row in ROWS if asked.startswith(row["question"])), "Scott")
     if "search query" in prompt or "follow-up question" in prompt:
         known = "Ridley Scott"
-    return f"So it says.\nAnswer: {known}" if asked.endswith("Reasoning:") else known
+    label = "Search query" if "search query" in prompt else "Answer"
+    return f"So it says.\n{label}: {known}" if asked.endswith("Reasoning:") else known
 
 
 @pytest.fixture
