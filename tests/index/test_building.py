@@ -265,8 +265,9 @@ def test_during_an_update_readers_work_and_a_second_writer_is_told(tmp_path):
 
 
 def assert_whole(path):
-    index = Index.open(path, embedder=WordEmbedder())
-    passages, corpus = everything(index), index.corpus()
+    # One state throughout: the index itself moves on with each finished update.
+    corpus = Index.open(path, embedder=WordEmbedder()).corpus()
+    passages = corpus.passages(range(len(corpus)))
     assert passages in (edition("old"), edition("new"))
     assert corpus.lexical(passages[199].text, 1)[0][0] == 199
     assert corpus.lexical(passages[0].id[:3], 1)
