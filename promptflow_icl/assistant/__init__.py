@@ -1,0 +1,1 @@
+"""A cited, conversational assistant over an index, and its server."""
