@@ -11,7 +11,10 @@ from promptflow_icl.cli.output import JsonFlag, err, new_app, out, print_json
 if TYPE_CHECKING:
     from promptflow_icl.index.manifest import Report
 
-index_app = new_app(help="Build, update and inspect indexes.", no_args_is_help=True)
+index_app = new_app(
+    help="Build, update and inspect indexes.\n\nExample: icl index build docs/ --out indexes/docs",
+    no_args_is_help=True,
+)
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The index's folder.")]
 Device = Annotated[

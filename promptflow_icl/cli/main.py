@@ -1,48 +1,35 @@
-"""The `icl` command and its subcommands."""
+"""The `icl` command. It imports only the subcommand that is asked for, so that it starts fast."""
 
-import runpy
+import pkgutil
 import sys
-from typing import Annotated
 
 import typer
 
-from promptflow_icl.cli.evaluation import compare, evaluate_program, report
-from promptflow_icl.cli.index import index_app, search
 from promptflow_icl.cli.output import new_app, run_app
-from promptflow_icl.errors import DefinitionError
-from promptflow_icl.files import bundled
 
-app = new_app(
-    no_args_is_help=True,
-    help="Prompt programs for local models.\n\nExample: icl run hotpotqa",
-)
-
-
-@app.command(
-    # Everything after the program's name is the program's, --help included.
-    context_settings={"allow_extra_args": True, "allow_interspersed_args": False}
-)
-def run(
-    context: typer.Context,
-    program: Annotated[str, typer.Argument(help="A bundled program, then its own flags.")],
-) -> None:
-    """Run a bundled program.
-
-    Example: icl run hotpotqa --data dev --limit 200
-    """
-    programs = {path.stem: path for path in sorted(bundled("programs").glob("*.py"))}
-    if program not in programs:
-        raise DefinitionError(f"There is no program '{program}'. Choose: {', '.join(programs)}.")
-    sys.argv = [str(programs[program]), *context.args]
-    runpy.run_path(sys.argv[0], run_name="__main__")
-
-
-app.add_typer(index_app, name="index")
-app.command()(search)
-app.command("eval")(evaluate_program)
-app.command()(compare)
-app.command()(report)
+# Each is a function or a Typer app in this package, with its line in `icl --help`.
+COMMANDS = {
+    "run": ("run:run", "Run a bundled program."),
+    "index": ("index:index_app", "Build, update and inspect indexes."),
+    "search": ("index:search", "Find the passages that best match a query."),
+    "eval": ("evaluation:evaluate_program", "Score a step or program on labelled examples."),
+    "compare": ("evaluation:compare", "Show how much one run gains over another."),
+    "report": ("evaluation:report", "Write a run's scores and traces as one HTML file."),
+}
+# Everything after the program's name is the program's, --help included.
+_PASS_ON = {"allow_extra_args": True, "allow_interspersed_args": False}
 
 
 def main() -> None:
+    app = new_app(
+        no_args_is_help=True, help="Prompt programs for local models.\n\nExample: icl run hotpotqa"
+    )
+    asked = next((word for word in sys.argv[1:] if not word.startswith("-")), None)
+    for name, (target, summary) in COMMANDS.items():
+        found = pkgutil.resolve_name(f"{__package__}.{target}") if name == asked else lambda: None
+        if isinstance(found, typer.Typer):
+            app.add_typer(found, name=name)
+        else:
+            settings = _PASS_ON if name == "run" else None
+            app.command(name, short_help=summary, context_settings=settings)(found)
     run_app(app, "icl")

@@ -4,20 +4,35 @@ import json
 import os
 import sys
 import warnings
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
 from rich import box
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.segment import Segment
 from rich.table import Column, Table
 
 from promptflow_icl.errors import Error
 from promptflow_icl.lm.connect import DEFAULT_MODEL, connect
 from promptflow_icl.types import LM
 
+_CONTROLS = dict.fromkeys((*range(9), *range(11, 32), *range(127, 160)))
+
+
+class _InertConsole(Console):
+    """What a document, a model or a server wrote never reaches the terminal as escape sequences."""
+
+    def render(
+        self, renderable: RenderableType, options: ConsoleOptions | None = None
+    ) -> Iterator[Segment]:
+        for text, style, control in super().render(renderable, options):
+            yield Segment(text if control else text.translate(_CONTROLS), style, control)
+
+
 # Users' text is printed as it is: brackets are not markup, and colons are not emoji.
-out = Console(markup=False, emoji=False, highlight=False)
-err = Console(markup=False, emoji=False, highlight=False, stderr=True, soft_wrap=True)
+out = _InertConsole(markup=False, emoji=False, highlight=False)
+err = _InertConsole(markup=False, emoji=False, highlight=False, stderr=True, soft_wrap=True)
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print only JSON on stdout.")]
 LMFlag = Annotated[
@@ -31,7 +46,10 @@ LMFlag = Annotated[
 
 
 def new_app(**options: Any) -> typer.Typer:
-    return typer.Typer(add_completion=False, pretty_exceptions_enable=False, **options)
+    # Plain help starts in half the time of rich's, and reads the same in a pipe.
+    return typer.Typer(
+        add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None, **options
+    )
 
 
 def new_table(*headings: str, caption: str | None = None) -> Table:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -63,6 +64,9 @@ def tunable(*, addable: bool = False, **choices: Sequence[Any]) -> Callable[[Fac
 
 def retuned(step: Any, settings: Settings) -> Any:
     """The model step with each named strategy made again, in its place, with other settings."""
+    for name in settings.keys() - step.origins.keys():
+        # A built-in strategy is marked when it is imported, which asking for it does.
+        getattr(sys.modules["promptflow_icl"], name, None)
     refuse_unknown(settings, [*step.origins, *_addable], "strategy")
     for name, changes in settings.items():
         origin = step.origins.get(name) or _addable[name]

@@ -1,0 +1,35 @@
+import subprocess
+import sys
+
+import pytest
+
+from promptflow_icl.cli import main
+from promptflow_icl.cli.output import new_table, out
+
+
+def test_help_lists_every_command_and_imports_none():
+    script = (
+        "import sys, atexit; from promptflow_icl.cli.main import main; "
+        "atexit.register(lambda: print(*sys.modules, file=sys.stderr)); main()"
+    )
+    done = subprocess.run([sys.executable, "-c", script, "--help"], capture_output=True, text=True)
+    assert all(f"\n  {name} " in done.stdout for name in main.COMMANDS)
+    assert not {"pydantic", "httpx", "promptflow_icl.core.step"} & set(done.stderr.split())
+
+
+@pytest.mark.parametrize("name", main.COMMANDS)
+def test_each_command_has_an_example_in_its_help(name, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["icl", name, "--help"])
+    monkeypatch.setattr("warnings.showwarning", None)
+    with pytest.raises(SystemExit, match="0"):
+        main.main()
+    assert "Example" in capsys.readouterr().out
+
+
+def test_escape_sequences_do_not_reach_the_terminal():
+    table = new_table("Answer")
+    table.add_row("\x1b[2Jcell")
+    with out.capture() as captured:
+        out.print("\x1b]0;title\x9b", table)
+    assert "cell" in captured.get()
+    assert not {"\x1b", "\x9b"} & set(captured.get())
