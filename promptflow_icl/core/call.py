@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -63,7 +64,8 @@ class Stack:
             trace.value, trace.rationale = reading.value, reading.rationale
         else:
             bound = inspect.BoundArguments(inspect.signature(self.body), dict(inputs))
-            trace.value = self.body(*bound.args, **bound.kwargs)
+            with nullcontext() if on_text is current().on_text else within(on_text=on_text):
+                trace.value = self.body(*bound.args, **bound.kwargs)
         return trace.value
 
     @property

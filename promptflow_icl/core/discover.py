@@ -12,16 +12,19 @@ T = TypeVar("T")
 _DEPTH = 6
 # A longer list holds data, not steps.
 _MOST_ITEMS = 100
+_LIBRARIES = frozenset({*sys.stdlib_module_names, "promptflow_icl"} - {"__main__"})
 
 
 def referenced(function: Callable[..., Any], kind: type[T]) -> Iterator[tuple[T, object]]:
     """Each `kind` that is reached by names, with the object whose attribute it is, if any."""
     seen: dict[tuple[int, frozenset[str]], object] = {}
+    # A program of this package's own, such as the assistant, is read like a user's.
+    home = getattr(function, "__module__", "")
 
     def visit(
         value: Any, owner: object, names: frozenset[str], depth: int
     ) -> Iterator[tuple[T, object]]:
-        if depth > _DEPTH or (id(value), names) in seen or _is_library(value):
+        if depth > _DEPTH or (id(value), names) in seen or _is_skipped(value, home):
             return
         seen[id(value), names] = value
         if isinstance(value, kind):
@@ -40,7 +43,8 @@ def referenced(function: Callable[..., Any], kind: type[T]) -> Iterator[tuple[T,
             reached = [(item, None) for item in items] if len(items) <= _MOST_ITEMS else []
         else:
             holder = None if isinstance(value, type | types.ModuleType) else value
-            reached = [(inspect.getattr_static(value, n, None), holder) for n in sorted(names)]
+            wanted = sorted({*names, "__call__"})
+            reached = [(inspect.getattr_static(value, name, None), holder) for name in wanted]
         for each, its_owner in reached:
             if each is not None:
                 yield from visit(each, its_owner, names, depth + 1)
@@ -65,11 +69,11 @@ def _names(code: types.CodeType) -> Iterator[str]:
             yield from _names(constant)
 
 
-def _is_library(value: object) -> bool:
+def _is_skipped(value: object, home: str) -> bool:
     if isinstance(value, types.ModuleType):
         module = value.__name__
     elif isinstance(value, types.FunctionType | type):
         module = value.__module__ or ""
     else:
         return isinstance(value, str | bytes | int | float)
-    return module.partition(".")[0] in {*sys.stdlib_module_names, "promptflow_icl"} - {"__main__"}
+    return module != home and module.partition(".")[0] in _LIBRARIES

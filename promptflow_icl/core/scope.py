@@ -5,7 +5,7 @@ import hashlib
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -41,6 +41,8 @@ class Scope:
     # The example being evaluated or bootstrapped, which must not be its own demonstration.
     held_out: Example | None = None
     previewing: bool = False
+    # Takes the answer so far from the running program, if its caller streams it.
+    on_text: Callable[[str], None] | None = None
     meters: tuple[Meter, ...] = ()
     canceller: Canceller = field(default_factory=Canceller)
 

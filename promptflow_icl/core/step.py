@@ -91,9 +91,13 @@ class Step(Generic[P, R]):
         return await awaited(lambda: self._run(args, kwargs).value)
 
     def stream(self, /, *args: P.args, **kwargs: P.kwargs) -> Iterator[str]:
-        """The answer's text as it comes. A voted, typed or programmed answer comes once, whole."""
-        plain_text = self.declared.output is str
-        return stream(lambda on_text: self._run(args, kwargs, on_text if plain_text else None))
+        """The answer's text as it comes, or what a program `say`s. Any other comes once, whole."""
+        return stream(lambda on_text: self.watch(on_text, *args, **kwargs))
+
+    def watch(self, on_text: Callable[[str], None], /, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
+        """As `run`, while `on_text` is given the whole text so far, each time that it grows."""
+        has_text = self.declared.output is str or not isinstance(self.body, Predictor)
+        return self._run(args, kwargs, on_text if has_text else None)
 
     def prompt(self, /, *args: P.args, **kwargs: P.kwargs) -> Prompt:
         """The first prompt that this call would send. Searches run; nothing is generated."""

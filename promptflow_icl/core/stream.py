@@ -13,6 +13,12 @@ from promptflow_icl.errors import ParseError
 from promptflow_icl.template.render import show
 
 
+def say(text: str) -> None:
+    """In a program: its answer so far, for a caller that streams it. The text may only grow."""
+    if on_text := current().on_text:
+        on_text(text)
+
+
 def stream(call: Callable[[Callable[[str], None]], Run[Any]]) -> Iterator[str]:
     """The call starts at the first `next`, in the scope of today. Closing the stream ends it."""
     context, parent = contextvars.copy_context(), current().canceller
@@ -28,7 +34,9 @@ def stream(call: Callable[[Callable[[str], None]], Run[Any]]) -> Iterator[str]:
                 if len(text) > len(sent) and text.startswith(sent):
                     yield text[len(sent) :]
                     sent = text
-            answer = show(outcome.result().value)
+            value = outcome.result().value
+        # What a program has said stands for a value that is not text.
+        answer = sent if sent and not isinstance(value, str) else show(value)
         if not answer.startswith(sent):
             raise ParseError(f"The streamed text was not the answer, which is {answer[:200]!r}.")
         if answer != sent:

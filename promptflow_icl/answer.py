@@ -1,0 +1,71 @@
+"""What an assistant gives: an answer with its citations, or the passages that came nearest."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from promptflow_icl.types import Passage
+
+DECLINED = "I could not find that in the documents."
+
+
+@dataclass(frozen=True)
+class Citation:
+    """A passage's `text` and place, with a `quote` that stands in that text letter for letter."""
+
+    source: str
+    title: str
+    page: int | None
+    heading: str | None
+    quote: str
+    text: str
+    id: str
+
+    @classmethod
+    def of(cls, passage: Passage, start: int, end: int) -> Self:
+        """The quote is cut from the passage, so no model can make it up."""
+        # In a table of records, these two may be columns that hold anything.
+        page, heading = passage.metadata.get("page"), passage.metadata.get("heading")
+        return cls(
+            source=passage.source or passage.title or passage.id,
+            title=passage.title,
+            page=int(str(page)) if str(page).isdecimal() else None,
+            heading=str(heading) if heading else None,
+            quote=passage.text[start:end],
+            text=passage.text,
+            id=passage.id,
+        )
+
+    @property
+    def place(self) -> str:
+        """The file, with the page, heading or title."""
+        within = f"page {self.page}" if self.page else self.heading or self.title
+        return ", ".join(dict.fromkeys(filter(None, [self.source, within])))
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`answer` is None where the documents do not hold one. Then `nearest` offers passages."""
+
+    answer: str | None
+    citations: tuple[Citation, ...] = ()
+    nearest: tuple[Citation, ...] = ()
+    # The question as it was searched for. A follow-up has been made to stand alone.
+    query: str = ""
+
+    @property
+    def text(self) -> str:
+        """The reply without its sources: what is streamed, and what a history holds."""
+        return DECLINED if self.answer is None else self.answer
+
+    @property
+    def sources(self) -> str:
+        """What follows `text`: a line for each place, with any quote that the text lacks."""
+        lines = ["Nearest passages:"] if self.nearest else []
+        for number, cited in enumerate(self.citations or self.nearest, 1):
+            lines.append(f"[{number}] {cited.place}")
+            if cited.quote not in self.text:
+                lines += [f"    {line}".rstrip() for line in cited.quote.splitlines()]
+        return "\n".join(lines)
+
+    def __str__(self) -> str:
+        return f"{self.text}\n\n{self.sources}".rstrip()
