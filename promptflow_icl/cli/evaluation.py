@@ -18,6 +18,7 @@ from promptflow_icl.cli.flags import (
     columns_of,
     optimized,
 )
+from promptflow_icl.cli.index import RayFlag
 from promptflow_icl.cli.output import JsonFlag, LMFlag, err, new_table, open_lm, out, print_json
 from promptflow_icl.cli.targets import load_metric, load_program, needs_model
 from promptflow_icl.core.scope import using
@@ -52,6 +53,7 @@ def evaluate_program(
     seed: SeedFlag = 0,
     lm: LMFlag = None,
     concurrency: ConcurrencyFlag = DEFAULT_CONCURRENCY,
+    ray: RayFlag = None,
     folder: Annotated[
         Path | None,
         typer.Option("--out", help="Write here, or resume. Default: a new runs/NAME-N."),
@@ -78,7 +80,9 @@ def evaluate_program(
         # The file may have configured a model, or given each step its own.
         with using(open_lm(lm)[0] if lm or needs_model(program) else None, seed=seed):
             program = optimized(program, pool, next(iter(metrics.values())), seconds, folder, seed)
-            result = evaluate(program, examples, metrics, out=folder, concurrency=concurrency)
+            result = evaluate(
+                program, examples, metrics, out=folder, concurrency=concurrency, ray=ray
+            )
     if as_json:
         print_json({**result.figures(), "out": str(folder)})
     else:

@@ -23,6 +23,10 @@ Device = Annotated[
 Server = Annotated[
     str | None, typer.Option("--embedder", help="For an index that a server embedded, its URL.")
 ]
+RayFlag = Annotated[
+    str | None,
+    typer.Option("--ray", metavar="ADDRESS", help="Run on Ray: local, or a cluster's HOST:PORT."),
+]
 
 
 @index_app.command()
@@ -35,6 +39,7 @@ def build(
     reranker: Annotated[str | None, typer.Option(help="A cross-encoder, or none.")] = None,
     chunk_tokens: Annotated[int | None, typer.Option(help="The most tokens in a passage.")] = None,
     device: Device = None,
+    ray: RayFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Index documents. An interrupted build resumes when run again.
@@ -50,6 +55,7 @@ def build(
         reranker=... if reranker is None else reranker,
         chunk_tokens=chunk_tokens,
         device=device,
+        ray=ray,
     )
     assert index.report is not None
     _print_report(folder, index.report, as_json)
@@ -57,7 +63,11 @@ def build(
 
 @index_app.command()
 def update(
-    folder: Folder, embedder: Server = None, device: Device = None, as_json: JsonFlag = False
+    folder: Folder,
+    embedder: Server = None,
+    device: Device = None,
+    ray: RayFlag = None,
+    as_json: JsonFlag = False,
 ) -> None:
     """Bring an index in line with its sources. Only changed passages are embedded.
 
@@ -65,7 +75,8 @@ def update(
     """
     from promptflow_icl.index.index import Index
 
-    _print_report(folder, Index.open(folder, embedder=embedder, device=device).update(), as_json)
+    index = Index.open(folder, embedder=embedder, device=device)
+    _print_report(folder, index.update(ray=ray), as_json)
 
 
 def _print_report(folder: Path, report: "Report", as_json: bool) -> None:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from promptflow_icl.core.draft import digest
 from promptflow_icl.core.scope import current, tracing, within
 from promptflow_icl.core.step import Step
-from promptflow_icl.core.threads import DEFAULT_CONCURRENCY, as_finished
+from promptflow_icl.core.threads import DEFAULT_CONCURRENCY
 from promptflow_icl.core.trace import Trace, plain
 from promptflow_icl.errors import FATAL, DataError, DefinitionError
 from promptflow_icl.evaluation.folder import Record, open_run, read_run, read_settings
@@ -23,6 +23,7 @@ from promptflow_icl.evaluation.metrics import Metric, exact_match, measure
 from promptflow_icl.evaluation.pooled import POOLED, Counts, Pooled
 from promptflow_icl.evaluation.scores import Score, summarise
 from promptflow_icl.evaluation.settings import describe, describe_function
+from promptflow_icl.evaluation.workers import finished
 from promptflow_icl.files import PathLike
 from promptflow_icl.progress import progress
 from promptflow_icl.types import Example, Usage
@@ -87,11 +88,13 @@ def evaluate(
     *,
     out: PathLike | None = None,
     concurrency: int = DEFAULT_CONCURRENCY,
+    ray: str | None = None,
 ) -> Evaluation:
     """Score a program by one `metric(prediction, expected)`, or by several.
 
     With `out`, each record is written to that folder as it ends, with its trace. A rerun there
     does only what is missing or failed, and is refused if any setting has changed.
+    With `ray`, "local" or a cluster's address, `concurrency` counts for each worker.
     """
     examples = checked(program, examples)
     metrics = _by_name(metric)
@@ -114,7 +117,7 @@ def evaluate(
         return {**outcome("", example), "prediction": None}
 
     result = run_examples(
-        attempt, examples, list(metrics), program.name, out, settings, concurrency, blank
+        attempt, examples, list(metrics), program.name, out, settings, concurrency, blank, ray
     )
     if result.failed == result.n:
         warnings.warn(f"Every example failed. The first: {result.first_error}", stacklevel=2)
@@ -161,6 +164,7 @@ def run_examples(
     settings: Mapping[str, Any],
     concurrency: int,
     blank: Callable[[Example], Record],
+    ray: str | None = None,
 ) -> Evaluation:
     """`attempt` gives an example's "scores" and other fields. A failure has `blank` for those."""
     ids, copies = [], Counter[str]()
@@ -174,20 +178,24 @@ def run_examples(
     def records() -> Iterator[Record]:
         return iter(kept) if out is None else read_run(Path(out))
 
-    def run_one(position: int) -> Record:
-        with within(held_out=(example := examples[position]), seed=seed, trace=None):
+    def run_one(task: tuple[Record, Example]) -> Record:
+        head, example = task
+        with within(held_out=example, seed=seed, trace=None):
             record = _record(attempt, example, metrics, traced=out is not None)
-        id_, record = ids[position], (blank(example) if "error" in record else {}) | record
-        return {"id": id_, "position": position, "example": digests[id_], **record}
+        return head | (blank(example) if "error" in record else {}) | record
 
     settings = {**settings, "seed": seed}
     with nullcontext(kept.append) if out is None else open_run(Path(out), settings, digests) as add:
         done = {record["id"] for record in records()}
-        todo = (position for position, id_ in enumerate(ids) if id_ not in done)
-        outcomes, last = as_finished(run_one, todo, concurrency), time.perf_counter()
+        todo = (
+            ({"id": id_, "position": position, "example": digests[id_]}, examples[position])
+            for position, id_ in enumerate(ids)
+            if id_ not in done
+        )
+        outcomes, last = finished(run_one, todo, concurrency, ray), time.perf_counter()
         with closing(outcomes), progress(title, len(ids), done=len(done)) as advance:
-            for _, outcome in outcomes:
-                record, now = outcome.result(), time.perf_counter()
+            for record in outcomes:
+                now = time.perf_counter()
                 # The time since the last record: unlike latencies, these add up to the run's.
                 add({**record, "wall_seconds": round(now - last, 4)})
                 last = now

@@ -1,10 +1,11 @@
 """Building and updating, which are one job: write a new state, reusing all that the old one has."""
 
+import functools
 import secrets
 import sqlite3
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,14 @@ from promptflow_icl.index.manifest import JOURNAL, Manifest, Report, publish, re
 from promptflow_icl.index.recipe import Recipe
 from promptflow_icl.index.snapshot import Snapshot
 from promptflow_icl.index.store import Store, StoreWriter
-from promptflow_icl.index.vectors import fingerprint, read_vectors, same_embedder, write_vectors
+from promptflow_icl.index.vectors import (
+    Rows,
+    fingerprint,
+    read_vectors,
+    same_embedder,
+    same_vector,
+    write_vectors,
+)
 from promptflow_icl.progress import progress
 from promptflow_icl.types import Passage, Vectors
 
@@ -36,6 +44,7 @@ class Build:
     recipe: Recipe
     embedder: TextEmbedder
     device: str | None
+    ray: str | None = None
 
     def run(self, passages: Iterable[Passage] | None, replacing: Recipe | None = None) -> Report:
         """Index the passages, or else the recipe's sources. An update gives the recipe it read."""
@@ -75,10 +84,8 @@ class Build:
             writer.finish()
         store, keys = Store(state / "passages.db"), writer.keys
 
-        def embed(rows: Sequence[int]) -> Vectors:
-            return self.embedder.embed_passages([str(passage) for passage in store.passages(rows)])
-
         mark = fingerprint(self.embedder)
+        embed = functools.partial(self._embed, state / "passages.db", mark)
         earlier = old.records if old and self._embeds_as(old.manifest) else None
         embedded = write_vectors(
             state / "vectors.bin", keys, embed, mark, earlier=earlier, journal=self.folder / JOURNAL
@@ -103,6 +110,29 @@ class Build:
         kept = (before & Counter(keys)).total() if before else 0
         added, removed = len(keys) - kept, before.total() - kept
         return Report(len(keys), added, removed, embedded, tuple(manifest.skipped))
+
+    def _embed(
+        self, path: Path, mark: Vectors, batches: Sequence[Rows]
+    ) -> Generator[tuple[Rows, Vectors], None, None]:
+        embedder = self.embedder
+
+        def fetch(rows: Rows) -> tuple[Rows, list[str]]:
+            return rows, [str(passage) for passage in Store(path).passages(rows)]
+
+        @functools.cache
+        def check() -> None:
+            if not same_vector(fingerprint(embedder), mark):
+                raise DataError(f"A node has another version of '{embedder.name}'. Copy this one.")
+
+        def embed(batch: tuple[Rows, list[str]]) -> tuple[Rows, Vectors]:
+            check()
+            return batch[0], embedder.embed_passages(batch[1])
+
+        if self.ray is None:
+            return (embed(fetch(rows)) for rows in batches)
+        from promptflow_icl.cluster import on_cluster
+
+        return on_cluster(self.ray, embed, batches, fetch=fetch, gpus=self.device != "cpu")
 
     def _chunks_as(self, old: Snapshot) -> bool:
         """Whether the old state was cut and embedded as this build would do it."""

@@ -80,6 +80,10 @@ class _Model(TextEmbedder):
         self._device = device
         self._worker: Worker[tuple[list[str], Role] | None, Any] = Worker(self._handle)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker on Ray loads the model for itself."""
+        return load_embedder, (self.name, self._device)
+
     def _handle(self, jobs: Sequence[Job[tuple[list[str], Role] | None, Any]]) -> None:
         model = self._model
         for job in jobs:

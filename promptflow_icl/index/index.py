@@ -56,6 +56,10 @@ class _Folder:
                     if self._stamp() == stamp:
                         raise
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker on Ray opens the folder for itself."""
+        return _Folder, (self.path, self.embedder, self.device)
+
     def _stamp(self) -> object:
         try:
             status = (self.path / MANIFEST).stat()
@@ -84,10 +88,12 @@ class Index:
         reranker: str | EllipsisType | None = ...,
         chunk_tokens: int | None = None,
         device: str | None = None,
+        ray: str | None = None,
     ) -> Index:
         """Index files and folders, a recipe, or passages, reusing what an index at `path` has.
 
-        Options override a recipe's. `reranker=None` turns reranking off.
+        Options override a recipe's. `reranker=None` turns reranking off. With `ray`, "local" or
+        a cluster's address, Ray's workers embed.
         """
         from promptflow_icl.index.building import Build
 
@@ -106,7 +112,7 @@ class Index:
         if isinstance(reranker, str) and reranker and Path(reranker).is_dir():
             options["reranker"] = str(Path(reranker).resolve())
         folder = Path(path).expanduser().resolve()
-        report = Build(folder, Recipe.checked(options, "Options"), model, device).run(passages)
+        report = Build(folder, Recipe.checked(options, "Options"), model, device, ray).run(passages)
         index = cls(_Folder(folder, None if model.kind == "model" else model, device))
         index.report = report
         return index
@@ -119,7 +125,9 @@ class Index:
         given = None if embedder is None else load_embedder(embedder, device)
         return cls(_Folder(Path(path).expanduser().resolve(), given, device))
 
-    def update(self, passages: Iterable[Passage] | None = None) -> Report:
+    def update(
+        self, passages: Iterable[Passage] | None = None, *, ray: str | None = None
+    ) -> Report:
         """Bring the index in line with its sources, or with all of its passages as they now are."""
         from promptflow_icl.index.building import Build
         from promptflow_icl.index.snapshot import embedder_of
@@ -133,7 +141,7 @@ class Index:
             raise DataError(f"{self.path} was built from passages. In Python, call update(them).")
         model = embedder_of(self.path, info, folder.embedder, folder.device)
         recipe = self.recipe.model_copy(update={"embedder": model.name})
-        self.report = Build(self.path, recipe, model, folder.device).run(passages, info.recipe)
+        self.report = Build(self.path, recipe, model, folder.device, ray).run(passages, info.recipe)
         return self.report
 
     def search(self, query: str, k: int = 5) -> list[Passage]:

@@ -6,9 +6,10 @@ whether an embedder is still the one that wrote the rest.
 
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from promptflow_icl.errors import needs_extra
 from promptflow_icl.progress import progress
@@ -16,6 +17,8 @@ from promptflow_icl.types import Embedder, Vectors
 
 with needs_extra("An index"):
     import numpy as np
+
+Rows: TypeAlias = Sequence[int]
 
 _BATCH = 512
 
@@ -30,9 +33,12 @@ def fingerprint(embedder: Embedder) -> Vectors:
 
 
 def same_embedder(records: Any, mark: Vectors) -> bool:
+    return len(records) > 0 and same_vector(records["vector"][0], mark)
+
+
+def same_vector(one: Vectors, other: Vectors) -> bool:
     # The margin lets the same weights pass on other hardware and in bfloat16.
-    first = records["vector"][:1]
-    return first.shape == (1, len(mark)) and bool(np.linalg.norm(first[0] - mark) < 0.1)
+    return one.shape == other.shape and bool(np.linalg.norm(one - other) < 0.1)
 
 
 def read_vectors(path: Path, dimension: int) -> Any:
@@ -45,7 +51,7 @@ def read_vectors(path: Path, dimension: int) -> Any:
 def write_vectors(
     path: Path,
     keys: Sequence[bytes],
-    embed: Callable[[Sequence[int]], Vectors],
+    embed: Callable[[Sequence[Rows]], Generator[tuple[Rows, Vectors], None, None]],
     mark: Vectors,
     *,
     earlier: Any,
@@ -54,6 +60,7 @@ def write_vectors(
     """Write a vector for each key, and give the number of rows that had to be embedded.
 
     Vectors come from the `earlier` records, else from the journal, which new ones join at once.
+    `embed` may give its batches in any order.
     """
     layout = _layout(len(mark))
     header = np.array([(mark, bytes(16))], layout)
@@ -63,18 +70,23 @@ def write_vectors(
     # A key's place counts through `kept`, and on through the journal.
     places = {key: at for at, key in enumerate(kept["key"].tolist() + noted["key"].tolist())}
     missing = list({key: row for row, key in enumerate(keys) if key not in places}.values())
-    with journal.open("ab") as file, progress("Embedding", len(missing)) as advance:
+    batches = [missing[start : start + _BATCH] for start in range(0, len(missing), _BATCH)]
+    with (
+        journal.open("ab") as file,
+        progress("Embedding", len(missing)) as advance,
+        closing(embed(batches)) as embedded,
+    ):
         file.truncate(noted.nbytes)
         file.write(b"" if len(noted) else header.tobytes())
         end = len(kept) + max(len(noted), 1)
-        for start in range(0, len(missing), _BATCH):
-            rows = missing[start : start + _BATCH]
+        for rows, vectors in embedded:
             batch = np.empty(len(rows), layout)
-            batch["vector"], batch["key"] = embed(rows), [keys[row] for row in rows]
+            batch["vector"], batch["key"] = vectors, [keys[row] for row in rows]
             file.write(batch.tobytes())
             file.flush()
             os.fsync(file.fileno())
-            places.update((keys[row], end + start + at) for at, row in enumerate(rows))
+            places.update((keys[row], end + at) for at, row in enumerate(rows))
+            end += len(rows)
             advance(len(rows))
     noted = read_vectors(journal, len(mark))
     with path.open("wb") as file:

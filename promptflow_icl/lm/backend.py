@@ -5,11 +5,20 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import Any, Self
 
+from promptflow_icl.errors import DefinitionError
 from promptflow_icl.types import ModelInfo, Prompt, Reply, Request
 
 
 class Backend(ABC):
     """The `LM` protocol, and a context manager."""
+
+    reopen: Callable[[], "Backend"] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker on Ray connects for itself."""
+        if self.reopen is None:
+            raise DefinitionError("Ray's workers share one server: run `vllm serve`, give its URL.")
+        return self.reopen, ()
 
     @property
     @abstractmethod

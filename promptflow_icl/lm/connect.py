@@ -1,5 +1,6 @@
 """From a spec and its options to a model."""
 
+import functools
 import json
 import math
 import os
@@ -59,13 +60,16 @@ def connect(
         is_valid, expected = _VALUES[name]
         if not is_valid(value):
             raise DefinitionError(f"{name}= must be {expected}.")
+    reopen = None if kind == "vllm" else functools.partial(connect, spec, **options)
     if options.pop("cache", None) is None or cache is None:
-        return _open(kind, target, options)
+        lm = _open(kind, target, options)
+    else:
+        from promptflow_icl.lm.cache import CachedLM, ReplyStore
 
-    from promptflow_icl.lm.cache import CachedLM, ReplyStore
-
-    store = ReplyStore(cache)  # A bad file is found before a server is started.
-    return CachedLM(_open(kind, target, options), store)
+        store = ReplyStore(cache)  # A bad file is found before a server is started.
+        lm = CachedLM(_open(kind, target, options), store)
+    lm.reopen = reopen
+    return lm
 
 
 def _split(spec: object) -> tuple[str, str]:

@@ -24,8 +24,12 @@ class ServerEmbedder:
 
     def __init__(self, url: str, model: str | None = None, api_key: str | None = None) -> None:
         self._endpoint = Endpoint(url, api_key, concurrency=_IN_FLIGHT)
-        self._model = model
+        self._model, self._arguments = model, (url, model, api_key)
         self.url = self._endpoint.url  # without any password
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker on Ray connects for itself."""
+        return ServerEmbedder, self._arguments
 
     def __repr__(self) -> str:
         return f"<embedder at {self.url}>"
