@@ -1,6 +1,7 @@
 # The public names. __init__.py imports each when it is first used.
 
 from . import testing as testing
+from .assistant.serving.app import create_app as create_app
 from .core.call import Call as Call
 from .core.call import Sample as Sample
 from .core.define import program as program

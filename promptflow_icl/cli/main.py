@@ -12,6 +12,7 @@ COMMANDS = {
     "run": ("run:run", "Run a bundled program."),
     "index": ("index:index_app", "Build, update and inspect indexes."),
     "search": ("index:search", "Find the passages that best match a query."),
+    "serve": ("serve:serve", "Serve documents or a program: a chat page and an HTTP API."),
     "eval": ("evaluation:evaluate_program", "Score a step or program on labelled examples."),
     "compare": ("evaluation:compare", "Show how much one run gains over another."),
     "report": ("evaluation:report", "Write a run's scores and traces as one HTML file."),

@@ -1,0 +1,127 @@
+"""`icl serve`."""
+
+import errno
+import logging
+import os
+import socket
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from promptflow_icl.answer import Answer
+from promptflow_icl.cli.flags import LoadFlag
+from promptflow_icl.cli.output import LMFlag, err, open_lm
+from promptflow_icl.cli.targets import load_program, needs_model
+from promptflow_icl.core.scope import using
+from promptflow_icl.core.step import Step
+from promptflow_icl.errors import DefinitionError, Error, LMUnavailable, needs_extra
+from promptflow_icl.lm.connect import connect
+from promptflow_icl.types import LM
+
+
+def serve(
+    target: Annotated[
+        str, typer.Argument(metavar="DIR|FILE.py:NAME", help="Documents, an index or a program.")
+    ],
+    host: Annotated[str, typer.Option(help="Any address but loopback needs a key.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8080,
+    key: Annotated[
+        str | None,
+        typer.Option("--api-key", envvar="ICL_SERVE_KEY", help="The key that clients must send."),
+    ] = None,
+    hosts: Annotated[
+        list[str] | None,
+        typer.Option("--allow-host", metavar="NAME", help="A DNS name of this server. Repeatable."),
+    ] = None,
+    queue: Annotated[int, typer.Option(min=1, help="Calls under way; more get a 429.")] = 256,
+    traces: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Record each call, for `icl report DIR`.")
+    ] = None,
+    instruction: Annotated[str, typer.Option(help="How the assistant should answer.")] = "",
+    load: LoadFlag = None,
+    lm: LMFlag = None,
+) -> None:
+    """Serve an assistant over documents, or any typed program: a chat page, a JSON API and an
+    OpenAI-compatible API.
+
+    Example: icl serve ./docs
+    """
+    with needs_extra("icl serve"):
+        import uvicorn
+
+        from promptflow_icl.assistant.serving.app import check_key, create_app, text_parameter
+        from promptflow_icl.assistant.serving.guard import is_loopback
+    if not (check_key(key) or is_loopback(host)):
+        raise DefinitionError(
+            f"Other machines could reach '{host}', so it needs a key. Set ICL_SERVE_KEY to a long "
+            "random one, which clients then send."
+        )
+    _listen(host, port).close()  # A port in use is found before the models are loaded.
+    step, model = _open(target, lm, instruction, load)
+    names = [*(hosts or ()), host, socket.gethostname()] if key else hosts or []
+    app = create_app(step, lm=model, key=key, hosts=names, queue=queue, traces=traces)
+    # A user's own program may have side effects, so only the assistant is given a trial run.
+    if not _is_program(target):
+        with suppress(Error), using(model):
+            step("What is this about?")
+    with _listen(host, port) as listener:
+        shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        url = f"http://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}"
+        chats = step.declared.output is Answer and text_parameter(step)
+        err.print(f"Serving at {url} ({'chat page; API at /docs' if chats else 'API'})")
+        log = logging.getLogger("promptflow_icl.serving")
+        log.addHandler(_Printer())
+        log.propagate = False
+        # uvicorn's own log shows URLs and errors' messages, which may hold keys or questions.
+        config = uvicorn.Config(app, log_level="critical", ws="none", timeout_graceful_shutdown=0)
+        with suppress(KeyboardInterrupt):
+            uvicorn.Server(config).run([listener])
+
+
+class _Printer(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        err.print(record.getMessage(), style="yellow")
+
+
+def _is_program(target: str) -> bool:
+    return ".py:" in target or (target.endswith(".py") and not Path(target).is_dir())
+
+
+def _open(
+    target: str, spec: str | None, instruction: str, load: Path | None
+) -> tuple[Step[..., Any], LM | None]:
+    if not _is_program(target):
+        from promptflow_icl.cli.assistant import open_assistant
+
+        return open_assistant(Path(target), _model_server(spec) or spec, instruction, load)
+    if instruction:
+        raise DefinitionError("--instruction is for a folder. Put a program's in its own code.")
+    step = load_program(target)
+    # The file may have configured a model, or given each step its own.
+    model = _model_server(spec) or open_lm(spec)[0] if spec or needs_model(step) else None
+    return step.load(load) if load else step, model
+
+
+def _model_server(spec: str | None) -> LM | None:
+    """The model, if it is on a server. That may start later than this one, so it may be down."""
+    spec = spec or os.environ.get("ICL_LM", "")
+    if not spec.strip().lower().startswith("http"):
+        return None
+    model = connect(spec)
+    try:
+        err.print(f"Model: {model.info.name}", style="dim")
+    except LMUnavailable as error:
+        err.print(f"Warning: {error} Until it answers, requests get a 503.", style="yellow")
+    return model
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        return socket.create_server(address, family=family)
+    except (OSError, UnicodeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise DefinitionError(f"Port {port} is in use. Choose another with --port.") from None
+        raise DefinitionError(f"Cannot listen on {host}, port {port}: {error}.") from None
