@@ -1,5 +1,6 @@
 # The public names. __init__.py imports each when it is first used.
 
+from . import lab as lab
 from . import testing as testing
 from .assistant.serving.app import create_app as create_app
 from .core.call import Call as Call

@@ -1,7 +1,9 @@
 """The progress bar that all long jobs share."""
 
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 @contextmanager
@@ -11,9 +13,8 @@ def progress(
     """Give a function that advances a bar on stderr. The bar shows on a terminal only."""
     # rich takes a tenth of a second to import, which a single call should not pay.
     from rich import progress as bars
-    from rich.console import Console
 
-    console = Console(stderr=True)
+    console = _console()
     with bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
@@ -26,3 +27,11 @@ def progress(
     ) as bar:
         task = bar.add_task(description, total=total, completed=done)
         yield lambda steps: bar.advance(task, steps)
+
+
+@functools.cache
+def _console() -> Any:
+    """One for all bars, so that a job's bar is drawn below that of the job around it."""
+    from rich.console import Console
+
+    return Console(stderr=True)

@@ -16,6 +16,7 @@ COMMANDS = {
     "eval": ("evaluation:evaluate_program", "Score a step or program on labelled examples."),
     "compare": ("evaluation:compare", "Show how much one run gains over another."),
     "report": ("evaluation:report", "Write a run's scores and traces as one HTML file."),
+    "lab": ("lab:lab_app", "Find out what demonstrations do, on your own task and model."),
 }
 # Everything after the program's name is the program's, --help included.
 _PASS_ON = {"allow_extra_args": True, "allow_interspersed_args": False}

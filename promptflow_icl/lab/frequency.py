@@ -1,0 +1,196 @@
+"""Accuracy against how often an example's terms occur in text (Razeghi et al. 2022)."""
+
+import bisect
+import functools
+import re
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from promptflow_icl.core.draft import text_of
+from promptflow_icl.demonstrate.few_shot import few_shot
+from promptflow_icl.errors import DataError, DefinitionError, needs_extra
+from promptflow_icl.evaluation.scores import summarise
+from promptflow_icl.files import PathLike
+from promptflow_icl.lab.result import COLOURS, Result, Row, grouped, row_of, whiskers, workspace
+from promptflow_icl.lab.task import LIMIT, SAMPLES, AnyStep, Source, Task, load_task
+from promptflow_icl.lab.trials import Trial, counts, run_trials
+from promptflow_icl.progress import progress
+from promptflow_icl.tables import read_sheet, read_table
+from promptflow_icl.template.structures import convert
+from promptflow_icl.types import LM
+
+Term = tuple[str, ...]
+
+# A number, a character of a script that has no spaces, or a word.
+_WORD = re.compile(
+    r"\d+(?:[.,]\d+)*|[\u3040-\u30ff\u3400-\u9fff]|[^\W\d_\u3040-\u30ff\u3400-\u9fff]+"
+)
+_GROUPS = 4
+
+
+def frequency(
+    data: Source | None = None,
+    train: Source | None = None,
+    *,
+    corpus: PathLike | None = None,
+    table: PathLike | None = None,
+    k: int | Sequence[int] = 4,
+    lm: LM | str | None = None,
+    step: AnyStep | None = None,
+    columns: Mapping[str, str] | None = None,
+    limit: int | None = LIMIT,
+    seed: int = 0,
+    out: PathLike | None = None,
+) -> Result:
+    """Group the examples by the count of their rarest term, and score each group.
+
+    Counts come from `corpus`, a file or folder of documents, or from a `table` of terms and counts.
+    """
+    ks = counts(k)
+    if data is None and not (corpus or table):
+        corpus = SAMPLES / "news.txt"
+    if (corpus is None) == (table is None):
+        raise DefinitionError("frequency needs one source of counts: --corpus or --counts.")
+    task = load_task(data, train, step, columns, limit, seed, "capitals.jsonl")
+    task.need(ks[-1])
+    known = _read_counts(table) if table else None
+    terms = _terms(task, known)
+    seen = _count(corpus, set().union(*terms)) if corpus else known or {}
+    rarest = [min((seen.get(term, 0) for term in own), default=0) for own in terms]
+    if len(set(rarest)) < 2:
+        raise DataError(
+            f"The rarest term of every example has the count {rarest[0]}, so there is nothing to "
+            "compare. Give more text or more examples, or name their terms in a column 'terms'."
+        )
+    model, answering = task.model(lm), task.answering(task.step, 1, None)
+    trials = [
+        Trial(
+            {"condition": "all", "k": n},
+            few_shot(task.train, n, seed=seed)(answering),
+            task.data,
+            model,
+            fixed=True,
+        )
+        for n in ks
+    ]
+    # Examples with equal counts stay together, so a group may be larger than its share.
+    ordered = sorted(rarest)
+    tops = sorted({ordered[(len(ordered) * (n + 1) - 1) // _GROUPS] for n in range(_GROUPS)})
+    tops = tops if tops[1:] else [max(n for n in ordered if n < tops[0]), *tops]
+    with workspace(out, "frequency", model=model.info.name, seed=seed) as folder:
+        rows = []
+        for whole, [result] in run_trials(trials, task.metric, folder):
+            groups: list[list[tuple[int, dict[str, Any]]]] = [[] for _ in tops]
+            for count, record in zip(rarest, result.records, strict=True):
+                groups[bisect.bisect_left(tops, count)].append((count, record))
+            for group in groups:
+                span = [min(count for count, _ in group), max(count for count, _ in group)]
+                name = "count " + "–".join(dict.fromkeys(f"{end:,}" for end in span))
+                score = summarise([sum(record["scores"].values()) for _, record in group])
+                failed = sum("error" in record for _, record in group)
+                rows.append(row_of(name, whole["k"], score, len(group), counts=span, failed=failed))
+        unit = task.metric.__name__.replace("_", " ")
+        title = f"{model.info.name}: {unit} on {len(task.data)} of {task.name}"
+        rare, common = rows[-len(tops)], rows[-1]
+        apart = (
+            rare["interval"][1] < common["interval"][0]
+            or common["interval"][1] < rare["interval"][0]
+        )
+        finding = (
+            f"With k={ks[-1]}, the examples with the commonest terms score {common['score']:.0f} and "
+            f"those with the rarest {rare['score']:.0f}{'' if apart else '; their intervals overlap'}."
+        )
+        return Result(title, rows, finding, functools.partial(_draw, rows, unit)).saved(out)
+
+
+def _words(text: str) -> Term:
+    return tuple(_WORD.findall(text.casefold()))
+
+
+def _runs(words: Term, sizes: Collection[int]) -> Iterator[Term]:
+    return (words[at : at + size] for size in sizes for at in range(len(words) - size + 1))
+
+
+def _terms(task: Task, known: Mapping[Term, int] | None) -> list[set[Term]]:
+    """Those in an example's column `terms`; else its words, or the table's entries that it holds."""
+    if all(example.metadata.get("terms") for example in task.data):
+        named = [example.metadata["terms"] for example in task.data]
+        lists = (own if isinstance(own, list) else str(own).split("|") for own in named)
+        return [{_words(str(term)) for term in own} - {()} for own in lists]
+    sizes = set(map(len, known)) if known else {1}
+    found = [set(_runs(_words(text_of(e.inputs, task.text)), sizes)) for e in task.data]
+    # Words that most of the examples share are the question's frame.
+    spread = Counter(term for own in found for term in own)
+    return [
+        {term for term in own if 2 * spread[term] <= len(found) and (not known or term in known)}
+        for own in found
+    ]
+
+
+def _count(corpus: PathLike, wanted: set[Term]) -> Counter[Term]:
+    with needs_extra("Reading a corpus"):
+        from promptflow_icl.index.chunking import Fit
+        from promptflow_icl.index.readers import read_chunks
+        from promptflow_icl.index.sources import find_files
+    files, skipped = find_files([Path(corpus)])
+    seen, sizes = Counter[Term](), set(map(len, wanted))
+    problems = [f"{entry.source}: {entry.reason}" for entry in skipped]
+    with progress("Counting", len(files)) as advance:
+        for file in files:
+            try:
+                for chunk in read_chunks(file, Fit(len, sys.maxsize)):
+                    seen.update(
+                        filter(wanted.__contains__, _runs(_words(chunk.passage.text), sizes))
+                    )
+            except DataError as error:
+                problems.append(f"{file.name}: {error}")
+            advance(1)
+    if problems and not seen:
+        raise DataError(f"The corpus cannot be read. {problems[0]}")
+    if problems:
+        warnings.warn(
+            f"{len(problems)} files were not counted in full. {problems[0]}", stacklevel=3
+        )
+    return seen
+
+
+def _read_counts(path: PathLike) -> dict[Term, int]:
+    """Spellings that differ only in case add up, as they do in a corpus."""
+    found = Counter[Term]()
+    for place, row in (read_sheet if Path(path).suffix.lower() == ".xlsx" else read_table)(path):
+        cells = {name.strip().casefold(): value for name, value in row.items()}
+        term = next((cells[name] for name in ("term", "word", "token") if name in cells), None)
+        count = next(
+            (cells[name] for name in ("count", "frequency", "freq") if name in cells), None
+        )
+        if term is None or count is None:
+            raise DataError(f"{path} needs the columns term and count, and has {', '.join(row)}.")
+        try:
+            if (number := convert(count.strip(), int)) < 0:
+                raise ValueError
+        except ValueError:
+            raise DataError(
+                f"{path}, {place}: {count!r:.40} is not a count, such as 1200."
+            ) from None
+        found[_words(term)] += number
+    found.pop((), None)
+    if not found:
+        raise DataError(f"{path} holds no terms.")
+    return found
+
+
+def _draw(rows: list[Row], unit: str, figure: Any) -> None:
+    axes, curves = figure.subplots(), grouped(rows, "k")
+    for number, ((k,), own) in enumerate(curves.items()):
+        places = [place + (number - (len(curves) - 1) / 2) / 18 for place in range(len(own))]
+        style = {"color": COLOURS[number % len(COLOURS)], "marker": "o", "elinewidth": 0.6}
+        axes.errorbar(places, [row["score"] for row in own], whiskers(own), label=f"k={k}", **style)
+    names = [f"{row['condition'].removeprefix('count ')}\n({row['n']} examples)" for row in own]
+    axes.set_xticks(range(len(own)), names)
+    axes.set(xlabel="count of the example's rarest term", ylabel=unit, ylim=(-2, 102))
+    axes.grid(axis="y", alpha=0.25)
+    axes.legend()

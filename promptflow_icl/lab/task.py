@@ -1,0 +1,215 @@
+"""A user's examples as a task: its kind, its step, and its two sets of examples."""
+
+import inspect
+import keyword
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+from promptflow_icl.core import define
+from promptflow_icl.core.predictor import Predictor
+from promptflow_icl.core.scope import as_lm, current_lm
+from promptflow_icl.core.step import Step
+from promptflow_icl.errors import DataError, DefinitionError
+from promptflow_icl.evaluation.evaluate import checked
+from promptflow_icl.evaluation.examples import load_examples, sampled
+from promptflow_icl.evaluation.metrics import Metric, accuracy, exact_match, label, numeric_match
+from promptflow_icl.files import PathLike
+from promptflow_icl.predict.beam_search import beam_search
+from promptflow_icl.predict.rank import Normalisation, rank
+from promptflow_icl.template.form import Form
+from promptflow_icl.template.render import show
+from promptflow_icl.template.scalars import options_of
+from promptflow_icl.template.wording import Template
+from promptflow_icl.types import LM, Example
+
+Source: TypeAlias = PathLike | Iterable[Example]
+AnyStep: TypeAlias = Step[..., Any]
+
+SAMPLES = Path(__file__).parent / "samples"
+LIMIT = 200
+
+_MOST_LABELS, _MOST_NUMBERED_LABELS = 200, 10
+_ROW_NUMBER = re.compile(r"column_\d+|unnamed:_\d+|index|idx")
+_DEMONSTRATING = ("few_shot", "knn_demos")
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    # It has no demonstrations and no model of its own.
+    step: AnyStep
+    # No text is in both.
+    train: list[Example]
+    data: list[Example]
+    # The parameter that holds the text.
+    text: str
+    # A classification has labels. Multiple choice has a parameter that lists the choices.
+    labels: list[Any]
+    choices: str | None
+    own_lm: LM | str | None
+
+    @property
+    def predictor(self) -> Predictor:
+        return self.step.parts()[""]
+
+    @property
+    def kind(self) -> str:
+        return "classification" if self.labels else "multiple choice" if self.choices else "open"
+
+    @property
+    def metric(self) -> Metric:
+        if self.kind != "open":
+            return accuracy
+        return numeric_match if _are_numbers(e.output for e in self.data) else exact_match
+
+    def model(self, lm: LM | str | None) -> LM:
+        return as_lm(given) if (given := lm or self.own_lm) else current_lm()
+
+    def need(self, count: int, why: str = "") -> None:
+        if count > len(self.train):
+            raise DataError(
+                f"{why or f'k={count}'} needs {count} training examples, and {self.name} has "
+                f"{len(self.train)} that are not also scored. Lower k, or give more with --train."
+            )
+
+    def undescribed(self) -> AnyStep:
+        """The step with no instructions, and no line that lists the labels."""
+        body = self.predictor
+        wording = replace(body.form.template, instructions="", descriptions={})
+        form = Form(body.form.signature, wording)
+        form.outputs = tuple(
+            replace(own, description="", codec=replace(own.codec, hint="")) for own in form.outputs
+        )
+        return replace(self.step, body=replace(body, form=form))
+
+    def answering(self, step: AnyStep, beams: int, normalize: Normalisation | None) -> AnyStep:
+        """Labels and choices are ranked, and open answers searched, unless it has its own way."""
+        if self.predictor.edits or any(not wrapper.fills for wrapper in self.step.wrappers):
+            return step
+        if self.kind == "open":
+            return beam_search(beams)(step) if beams > 1 else step
+        return rank(choices=self.choices, normalize=normalize)(step)
+
+
+def make_step(inputs: Mapping[str, Any], output: Any, wording: Template, **options: Any) -> AnyStep:
+    def task() -> Any:
+        raise NotImplementedError
+
+    names = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in inputs]
+    vars(task)["__signature__"] = inspect.Signature(names)
+    task.__annotations__ = {**inputs, "return": output}
+    return define.step(template=wording, **options)(task)
+
+
+def load_task(
+    data: Source | None,
+    train: Source | None,
+    step: AnyStep | None,
+    columns: Mapping[str, str] | None,
+    limit: int | None,
+    seed: int,
+    sample: str,
+) -> Task:
+    """Without `train`, a seeded half of `data` is set aside for demonstrations."""
+    if data is None and (train is not None or step):
+        raise DefinitionError("--train and --step need --data: the examples to score.")
+    source = SAMPLES / sample if data is None else data
+    name = "the examples"
+    if isinstance(source, str | os.PathLike):
+        name = "the sample" if data is None else "/".join(Path(source).parts[-2:])
+    scored = _read(source, step, columns)
+    pool = [] if train is None else _read(train, step, columns)
+    if train is None or pool == scored:
+        pool = sampled(scored, max(len(scored) // 2, 1), seed + 1)
+        aside = set(map(id, pool))
+        scored = [example for example in scored if id(example) not in aside]
+    step = step or _infer(name, [*scored, *pool], list(columns or ()))
+    scored, pool = checked(step, scored), checked(step, pool)
+    if not isinstance(step.body, Predictor):
+        raise DefinitionError(f"'{step.name}' is a program. The lab needs one @icl.step.")
+    body = step.parts()[""]
+    types = {name: step.declared.types[name] for name in step.parameters}
+    texts = [name for name, kind in types.items() if kind is str and name in scored[0].inputs]
+    lists = [name for name, kind in types.items() if kind in (list[str], Sequence[str])]
+    labels = [value for value, _ in options_of(step.declared.output)]
+    choices = lists[0] if len(lists) == 1 and step.declared.output is str else None
+    if labels or choices:
+        scored, pool = ([_placed(name, e, body.form, choices) for e in x] for x in (scored, pool))
+
+    def case(example: Example) -> frozenset[str]:
+        return frozenset(label(v) for name, v in example.inputs.items() if name != choices)
+
+    # A step never shows the example that it is scored on, which would lower k.
+    taken = set(map(case, scored))
+    pool = [example for example in pool if case(example) not in taken]
+    bare = replace(
+        body,
+        form=Form(body.form.signature, replace(body.form.template, demos=[])),
+        edits=tuple(edit for edit in body.edits if not edit.name.startswith(_DEMONSTRATING)),
+        traced=(),
+        lm=None,
+    )
+    step = replace(step, body=bare, lessons={p: own for p, own in step.lessons.items() if p})
+    text = (texts or list(types))[-1]
+    return Task(name, step, pool, sampled(scored, limit, seed), text, labels, choices, body.lm)
+
+
+def _read(source: Source, step: AnyStep | None, columns: Mapping[str, str] | None) -> list[Example]:
+    if isinstance(source, str | os.PathLike):
+        return load_examples(source, step, columns=columns)
+    if not (examples := list(source)) or not all(isinstance(e, Example) for e in examples):
+        raise DataError("data= and train= take a file, or a list of icl.Example that is not empty.")
+    return examples
+
+
+def _infer(name: str, examples: list[Example], named: list[str]) -> AnyStep:
+    """A list among the inputs makes it multiple choice, and outputs that recur a classification."""
+    values = {key: value for example in examples for key, value in example.inputs.items()}
+    if examples[0].unmapped:
+        values = {k: v for k, v in values.items() if k != "terms" and not _ROW_NUMBER.fullmatch(k)}
+    lists = [k for k, v in values.items() if isinstance(v, list) or str(v).startswith('["')]
+    texts = [key for key in values if key not in lists]
+    if picked := [key for key in texts if key in map(str.casefold, named)]:
+        texts, lists = picked, [key for key in lists if key in (*named, "choices", "options")]
+    if not texts or lists[1:] or (texts[1:] and examples[0].unmapped and not picked):
+        raise DataError(
+            f"It is not clear which columns of {name} are inputs: {', '.join(values)}. "
+            "Name each, as in --column question=COLUMN, or give a step of your own with --step."
+        )
+    inputs: dict[str, Any] = {
+        key if key.isidentifier() and not keyword.iskeyword(key) else "text": str for key in texts
+    }
+    if lists:
+        wording = Template("Answer the question.")
+        return make_step(inputs | {lists[0]: list[str]}, str, wording)
+    outputs = [example.output for example in examples]
+    # A label may be spelt in more than one way: "Positive", "positive".
+    labels = sorted({label(output): show(output) for output in reversed(outputs)}.values())
+    most = _MOST_NUMBERED_LABELS if _are_numbers(outputs) else _MOST_LABELS
+    if len(labels) <= min(most, len(outputs) / 2) and list not in map(type, outputs):
+        wording = Template(f"Classify the {' and '.join(inputs)}.", {"output": "Label"})
+        return make_step(inputs, Literal[tuple(labels)], wording)
+    wording = Template("Answer in a few words.")
+    return make_step(inputs, str, wording, max_tokens=24, stop="\n")
+
+
+def _placed(name: str, example: Example, form: Form, choices: str | None) -> Example:
+    """The example with one of its candidates as its output."""
+    if choices is None:
+        truth = show(example.output) if isinstance(example.output, bool) else example.output
+        return form.conform(replace(example, output=truth))
+    own = example.inputs[choices]
+    if not (right := [choice for choice in own if accuracy(choice, example.output)]):
+        raise DataError(
+            f"In {name}, the answer of example {example.id} is {example.output!r:.40}. "
+            f"It must be the text of one of its {choices}: {own!r:.100}."
+        )
+    return replace(example, output=right[0])
+
+
+def _are_numbers(values: Iterable[Any]) -> bool:
+    return all(re.fullmatch(r"-?[\d,]*\.?\d+", show(value)) for value in values)
