@@ -63,9 +63,13 @@ class Answer:
         lines = ["Nearest passages:"] if self.nearest else []
         for number, cited in enumerate(self.citations or self.nearest, 1):
             lines.append(f"[{number}] {cited.place}")
-            if cited.quote not in self.text:
+            if _words(cited.quote) not in _words(self.text):
                 lines += [f"    {line}".rstrip() for line in cited.quote.splitlines()]
         return "\n".join(lines)
 
     def __str__(self) -> str:
         return f"{self.text}\n\n{self.sources}".rstrip()
+
+
+def _words(text: str) -> str:
+    return " ".join(text.replace("```", "").split())

@@ -8,24 +8,25 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from promptflow_icl.core.define import program
+from promptflow_icl.core.define import program, step_of
 from promptflow_icl.core.scope import configured
 from promptflow_icl.core.step import Step
 from promptflow_icl.errors import DataError, DefinitionError, Error
-from promptflow_icl.evaluation import metrics, pooled
+from promptflow_icl.evaluation import answers, metrics, pooled
 from promptflow_icl.evaluation.metrics import Metric
 
 _METRICS: dict[str, Metric] = {
     **{m.__name__: m for m in (metrics.exact_match, metrics.f1, metrics.accuracy)},
     "numeric_match": metrics.numeric_match,
     "passage_recall": metrics.passage_recall,
+    **answers.METRICS,
     **pooled.POOLED,
 }
 
 
 def load_program(target: str) -> Step[..., Any]:
     """A step, or a plain function as a program."""
-    found = _named(target)
+    found = step_of(_named(target))
     return found if isinstance(found, Step) else program(found)
 
 

@@ -74,6 +74,12 @@ def step(
     return decorate if function is None else decorate(function)
 
 
+def step_of(given: Step[P, R]) -> Step[P, R]:
+    """An object whose `__call__` is a step, as an Assistant's is, stands for that step."""
+    call = getattr(given, "__call__", None)  # noqa: B004 (the value is wanted)
+    return call if isinstance(call, Step) else given
+
+
 def program(function: Callable[P, R], /) -> Step[P, R]:
     """Make plain Python that calls steps into a step, so that it is traced, voted on and saved."""
     signature = read_signature(function, for_model=False)

@@ -56,7 +56,10 @@ def describe_function(function: Callable[..., Any]) -> str:
     """Its name, and a digest of its own code."""
     if isinstance(function, functools.partial):
         return f"{describe_function(function.func)} {_data([function.args, function.keywords])}"
-    function = getattr(function, "__func__", function)
+    if isinstance(function, types.MethodType):
+        # An object's `fingerprint` stands for the settings that its methods read.
+        owned = getattr(function.__self__, "fingerprint", "")
+        return f"{describe_function(function.__func__)} {owned}".strip()
     if not isinstance(function, types.FunctionType):
         return type(function).__name__
     if function.__module__.startswith("promptflow_icl."):

@@ -1,0 +1,183 @@
+"""An assistant that answers from documents: search, judge, read, and check what was read."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from types import EllipsisType
+
+from promptflow_icl.answer import Answer
+from promptflow_icl.assistant import conversation, quoting, steps
+from promptflow_icl.assistant.conversation import Exchange
+from promptflow_icl.assistant.documents import open_documents
+from promptflow_icl.assistant.evidence import Evidence, weigh
+from promptflow_icl.assistant.prose import is_latin, names
+from promptflow_icl.assistant.support import Supported, is_refusal
+from promptflow_icl.core.define import program
+from promptflow_icl.core.draft import digest
+from promptflow_icl.core.scope import current_lm, within
+from promptflow_icl.core.step import Step
+from promptflow_icl.core.strategy import SearchStrategy
+from promptflow_icl.core.stream import say
+from promptflow_icl.errors import DataError, ParseError
+from promptflow_icl.files import PathLike
+from promptflow_icl.index.rerank import Reranker, Scorer
+from promptflow_icl.search.retrieve import retrieve
+from promptflow_icl.types import Message, Passage, Retriever
+
+MAX_QUESTION = 10_000
+_JUDGED = 3
+# With this much over `min_score`, the evidence outweighs a small model's doubt, or the history.
+_SURE = 4.0
+
+
+@dataclass(frozen=True)
+class Found:
+    """The standalone query, its passages, and the first few of those as evidence, best first."""
+
+    query: str
+    passages: Sequence[Passage]
+    evidence: Sequence[Evidence]
+
+    @property
+    def score(self) -> float:
+        return max((each.score for each in self.evidence), default=float("-inf"))
+
+
+@program
+def found(context: list[Passage], query: str) -> list[Passage]:
+    return context
+
+
+class Assistant:
+    """Answers with checked citations, or declines. It keeps no state, so threads may share it.
+
+    `index` is an index, any retriever, or the path of an index or of a folder of documents.
+    docs/assistant.md describes the parts that the other arguments replace.
+    """
+
+    def __init__(
+        self,
+        index: Retriever | PathLike,
+        *,
+        instruction: str = "",
+        min_score: float = 0.0,
+        judge: Scorer | EllipsisType | None = ...,
+        search: SearchStrategy | None = None,
+        rewrite: Step[[str, str], str] = steps.rewrite,
+        read: Step[[list[Passage], str], str] | None = None,
+    ) -> None:
+        self.index = open_documents(index) if isinstance(index, str | os.PathLike) else index
+        self.instruction = instruction
+        self.min_score = min_score
+        self.judge = Reranker() if judge is ... else judge
+        self.search = (search or retrieve(self.index))(found)
+        self.rewrite = rewrite
+        self.extract = None if read else steps.extract
+        self.write = read or steps.write
+
+    @property
+    def fingerprint(self) -> str:
+        """An evaluation records it, so that runs with other settings are never mixed."""
+        judge = getattr(self.judge, "name", type(self.judge).__name__)
+        return digest([type(self).__name__, self.instruction, self.min_score, judge])
+
+    @program
+    def ask(self, question: str, history: Sequence[Message | Mapping[str, str]] = ()) -> Answer:
+        """Answer a question from the documents. System messages in `history` are instructions."""
+        if not isinstance(question, str) or not question.strip():
+            raise DataError("The question is empty.")
+        if len(question) > MAX_QUESTION:
+            raise DataError(f"A question may have {MAX_QUESTION:,} characters. Shorten it.")
+        instruction, exchanges = conversation.read_history(history)
+        instruction = f"{self.instruction}\n{instruction}".strip()
+        found = self.find(question.strip(), exchanges)
+        answer = None
+        if found.score >= self.min_score:
+            extracts = self.extract and current_lm().info.mode != "chat"
+            with within(instruction=instruction):
+                answer = self._extracted(found) if extracts else self._written(found, instruction)
+        if answer is None:
+            nearest = tuple(each.citation() for each in found.evidence)
+            answer = Answer(None, nearest=nearest, query=found.query)
+        say(answer.text)
+        return answer
+
+    __call__ = ask
+
+    def find(self, question: str, exchanges: Sequence[Exchange] = ()) -> Found:
+        """Search for the question, and for its standalone form if it is a follow-up."""
+        passages = self.search(question)
+        if not exchanges:
+            return self._judged(question, passages)
+        topic = conversation.topic(exchanges)
+        if conversation.leans(question):
+            return self._followed(question, passages, topic)
+        alone = self._judged(question, passages)
+        if names(question) or alone.score >= self.min_score + _SURE:
+            return alone
+        joined = self._followed(question, passages, topic)
+        # The old topic always finds its own passages. They must suit the question itself too.
+        best = [each.passage for each in joined.evidence[:1]]
+        suits = self._judged(question, best).score > alone.score - quoting.CLOSE
+        return joined if suits and joined.score > alone.score else alone
+
+    def _followed(self, question: str, own: list[Passage], topic: Sequence[Exchange]) -> Found:
+        said, query = " ".join(filter(None, sum(topic, ()))), ""
+        if current_lm().info.mode != "seq2seq" or is_latin(f"{said} {question}"):
+            with suppress(ParseError):
+                query = self.rewrite(said, question)
+        if not conversation.is_faithful(query, question, topic):
+            query = conversation.with_topic(question, topic)
+        # A model's query never takes the question's place, so it cannot make the search worse.
+        return self._judged(query, conversation.fused(self.search(query), own))
+
+    def _judged(self, query: str, passages: Sequence[Passage]) -> Found:
+        return Found(query, passages, weigh(query, passages[:_JUDGED], self.judge))
+
+    def _extracted(self, found: Found) -> Answer | None:
+        """A model that cannot write prose picks a phrase. The rest is quoted."""
+        evidence = [each for each in found.evidence if each.score >= self.min_score]
+        if self.extract and quoting.wants_phrase(found.query):
+            close = [each for each in evidence if each.score > found.score - quoting.CLOSE][:2]
+            with suppress(ParseError):
+                written = self.extract([each.passage for each in close], found.query)
+                if is_refusal(written) and found.score < self.min_score + _SURE:
+                    return None
+                if answer := quoting.phrase(written, found.query, close):
+                    return answer
+        return quoting.excerpt(found.query, evidence)
+
+    def _written(self, found: Found, instruction: str) -> Answer | None:
+        """A chat model writes. Where it strays from the passages, they speak for themselves."""
+        evidence = [*found.evidence, *weigh(found.query, found.passages[_JUDGED:], None)]
+        context = [_as_data(each.passage) for each in evidence]
+        reply = Supported(found.query, evidence, instruction)
+        try:
+            with closing(self.write.stream(context, found.query)) as pieces:
+                for piece in pieces:
+                    reply.add(piece)
+                    say(reply.text)
+                    if reply.ended:
+                        break
+            reply.add("", last=True)
+        except ParseError:
+            reply.ended = True
+        if reply.refused:
+            return None
+        if reply.is_whole:
+            return Answer(reply.text, reply.citations(), query=found.query)
+        held = [each for each in found.evidence if each.score >= self.min_score]
+        quoted = quoting.excerpt(found.query, held)
+        if not reply.text:
+            return quoted
+        cited = {each.text: each for each in (*reply.citations(), *quoted.citations)}
+        text = f"{reply.text}\n\nThe documents say:\n\n{quoted.answer}"
+        return Answer(text, tuple(cited.values()), query=found.query)
+
+
+def _as_data(passage: Passage) -> Passage:
+    """Between tags that its own text cannot close."""
+    text = re.sub(r"(?i)<(?=\s*/?\s*passage)", "&lt;", str(passage))
+    return replace(passage, title="", text=f"<passage>\n{text}\n</passage>")

@@ -1,0 +1,88 @@
+"""Tells a follow-up from a new topic, and checks a model's rewriting of it."""
+
+import re
+import textwrap
+from collections.abc import Mapping, Sequence
+from itertools import chain
+
+from pydantic import TypeAdapter, ValidationError
+
+from promptflow_icl.assistant.prose import keywords, names
+from promptflow_icl.errors import DataError
+from promptflow_icl.template.structures import explain
+from promptflow_icl.types import Message, Passage
+
+# A question, and what was answered.
+Exchange = tuple[str, str]
+
+_MESSAGES = TypeAdapter(list[Message])
+_OPENS_ON = re.compile(r"(?i)\s*(?:and|but|or|so|(?:what|how) about|what else|anything else)\b")
+_PRONOUN = re.compile(
+    r"(?i)\b(?:he|him|his|she|her|they|them|their|its|these|those|this|the same"
+    r"|it(?! (?:is )?\w+ to\b)|(?:one|there)(?=\W*$)"
+    r"|(?:^|(?<=\bdo )|(?<=\bdoes )|(?<=\b[iw]s )|(?<=\bwas )|(?<=\bof )|(?<=\bfor ))that|that\W*$)\b"
+)
+# After this many words, a pronoun most likely points into its own question.
+_OWN_SUBJECT = 3
+_TURN_CHARACTERS = 200
+
+
+def read_history(history: Sequence[Message | Mapping[str, str]]) -> tuple[str, list[Exchange]]:
+    """The instruction that its system messages give, and its exchanges."""
+    try:
+        messages = _MESSAGES.validate_python(history)
+    except ValidationError as error:
+        raise DataError(f"The history must list roles and contents: {explain(error)}.") from error
+    exchanges: list[Exchange] = []
+    for message in messages:
+        if message.role == "user":
+            exchanges.append((_opening(message.content), ""))
+        elif message.role == "assistant" and exchanges:
+            # A client may send back the answer with the list of its sources.
+            text = re.split(r"\n\n(?:\[1\] |Nearest passages:)", message.content)[0]
+            exchanges[-1] = exchanges[-1][0], _opening(text)
+    return "\n".join(m.content for m in messages if m.role == "system"), exchanges
+
+
+def _opening(text: str) -> str:
+    return textwrap.shorten(text[: 2 * _TURN_CHARACTERS], _TURN_CHARACTERS, placeholder="")
+
+
+def leans(question: str) -> bool:
+    """Whether its own words show that it cannot be understood alone."""
+    pronoun = _PRONOUN.search(question)
+    points_out = pronoun and len(keywords(question[: pronoun.start()])) < _OWN_SUBJECT
+    return bool(points_out or _OPENS_ON.match(question) or not keywords(question))
+
+
+def topic(exchanges: Sequence[Exchange]) -> list[Exchange]:
+    """The exchange that opened the current topic, and the latest. Older topics are dropped."""
+    openers = [exchange for exchange in exchanges if not leans(exchange[0])]
+    return list(dict.fromkeys([openers[-1] if openers else exchanges[0], exchanges[-1]]))
+
+
+def is_faithful(rewritten: str, question: str, exchanges: Sequence[Exchange]) -> bool:
+    """Whether it keeps the question, and adds only what was said before."""
+    old, new = keywords(question), keywords(rewritten)
+    said = keywords(" ".join(chain(*exchanges)))
+    keeps = 2 * len(old & new) >= len(old) - 1 and names(question) <= new
+    invents = names(rewritten) - old - said or len(new - old - said) > 1
+    return keeps and not invents and bool((new - old) & said) and len(new) <= len(old) + 8
+
+
+def with_topic(question: str, exchanges: Sequence[Exchange]) -> str:
+    """The question with the words of the one that opened its topic, for want of a rewriting."""
+    known = keywords(question)
+    words = [
+        word for word in re.findall(r"[\w./+#-]*\w", exchanges[0][0]) if keywords(word) - known
+    ]
+    return f"{question} ({' '.join(words)})" if words else question
+
+
+def fused(first: Sequence[Passage], second: Sequence[Passage]) -> list[Passage]:
+    """Two rankings as one, in which the first counts for more."""
+    scores: dict[Passage, float] = {}
+    for weight, ranking in (1.5, first), (1.0, second):
+        for rank, passage in enumerate(ranking, 1):
+            scores[passage] = scores.get(passage, 0.0) + weight / rank
+    return sorted(scores, key=lambda passage: -scores[passage])[: max(len(first), len(second))]

@@ -1,0 +1,72 @@
+"""An index of a folder of documents that keeps itself up to date."""
+
+import hashlib
+import os
+import time
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from promptflow_icl.errors import DataError
+from promptflow_icl.files import PathLike, naming
+from promptflow_icl.index.index import Index
+from promptflow_icl.index.manifest import MANIFEST
+from promptflow_icl.types import Passage
+
+_LEAST_PAUSE = 1.0
+# Looking for changes in a large folder takes at most a tenth of the time.
+_PAUSE_PER_LOOK = 10
+
+
+def open_documents(path: PathLike) -> "Index | Documents":
+    """The index at `path`, or else one of the documents there."""
+    path = Path(path).expanduser()
+    return Index.open(path) if (path / MANIFEST).is_file() else Documents(path)
+
+
+class Documents:
+    """Looks for changed files before a search. The index is in the user's cache folder."""
+
+    def __init__(self, folder: Path) -> None:
+        if not folder.exists():
+            raise DataError(f"{folder}: no such folder. Give an index, or a folder of documents.")
+        folder = folder.resolve()
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "promptflow_icl"
+        with naming(cache):
+            # It holds a copy of the documents' text, which may be private.
+            cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+        name = f"{folder.name[:40]}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]}"
+        self._lock = cache / f"{name}.lock"
+        with FileLock(self._lock):
+            self.index = Index.build(folder, cache / name)
+        self._next_look = time.monotonic() + _LEAST_PAUSE
+        self._skipped: set[object] = set()
+        self._tell_skipped()
+
+    @property
+    def fingerprint(self) -> str:
+        return self.index.fingerprint
+
+    def search(self, query: str, k: int, /) -> list[Passage]:
+        if time.monotonic() > self._next_look:
+            # While one thread or process updates, the others search the index as it was.
+            with suppress(Timeout), FileLock(self._lock, blocking=False):
+                self._update()
+        return self.index.search(query, k)
+
+    def _update(self) -> None:
+        started = time.monotonic()
+        report = self.index.update()
+        look = 0.0 if report.added or report.removed else time.monotonic() - started
+        self._next_look = time.monotonic() + max(_LEAST_PAUSE, _PAUSE_PER_LOOK * look)
+        self._tell_skipped()
+
+    def _tell_skipped(self) -> None:
+        new = [each for each in self.index.info.skipped if each not in self._skipped]
+        self._skipped.update(new)
+        if new:
+            listed = "; ".join(f"{each.source} ({each.reason.rstrip('.')})" for each in new[:3])
+            more = f"; and {len(new) - 3} more: icl index info {self.index.path}" * (len(new) > 3)
+            warnings.warn(f"Not indexed: {listed}{more}", stacklevel=2)

@@ -1,0 +1,131 @@
+"""`icl ask` and `icl chat`."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.padding import Padding
+from rich.text import Text
+
+from promptflow_icl.answer import Answer
+from promptflow_icl.cli.flags import LoadFlag
+from promptflow_icl.cli.output import JsonFlag, LMFlag, err, open_lm, out, print_json
+from promptflow_icl.core.scope import using
+from promptflow_icl.core.step import Step
+from promptflow_icl.errors import DataError, LMError, needs_extra
+from promptflow_icl.lm.connect import DEFAULT_MODEL
+from promptflow_icl.types import LM, Message
+
+# On a CPU it reads better and faster than a small chat model, but it cannot follow an instruction.
+READER = "hf:google/flan-t5-base"
+
+Documents = Annotated[Path, typer.Argument(metavar="DIR", help="Documents, or an index.")]
+InstructionFlag = Annotated[
+    str, typer.Option("--instruction", help="How to answer, such as 'Answer in one sentence.'")
+]
+
+
+def open_assistant(
+    folder: Path, lm: LM | str | None, instruction: str = "", load: Path | None = None
+) -> tuple[Step[..., Answer], LM]:
+    with needs_extra("An assistant"):
+        from promptflow_icl.assistant.assistant import Assistant
+    step: Step[..., Answer] = Assistant(folder, instruction=instruction).ask
+    step = step.load(load) if load else step
+    if lm is None or isinstance(lm, str):
+        lm = open_lm(lm, DEFAULT_MODEL if instruction else READER)[0]
+    return step, lm
+
+
+def ask(
+    folder: Documents,
+    question: Annotated[str, typer.Argument(help="In quotes.")],
+    instruction: InstructionFlag = "",
+    load: LoadFlag = None,
+    lm: LMFlag = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Answer a question from documents, with citations, or say that they do not hold the answer.
+
+    Example: icl ask docs/ "How do I set a timeout?"
+    """
+    assistant, model = open_assistant(folder, lm, instruction, load)
+    with using(model):
+        if as_json:
+            print_json(asdict(assistant(question)))
+        else:
+            reply(assistant, question)
+
+
+def chat(
+    folder: Documents,
+    instruction: InstructionFlag = "",
+    load: LoadFlag = None,
+    lm: LMFlag = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON a turn.")] = False,
+) -> None:
+    """Hold a conversation about documents. /new starts afresh; /quit or Ctrl-D ends it.
+
+    Example: icl chat docs/
+    """
+    assistant, model = open_assistant(folder, lm, instruction, load)
+    history: list[Message] = []
+    for question in _questions():
+        if question == "/new":
+            history.clear()
+            continue
+        try:
+            with using(model):
+                answer = (
+                    assistant(question, history) if as_json else reply(assistant, question, history)
+                )
+        except (DataError, LMError, KeyboardInterrupt) as error:
+            if not sys.stdin.isatty():
+                raise
+            # The conversation outlives a failed turn.
+            err.print(f"\n{str(error) or 'Stopped.'}", style="red")
+            continue
+        history += [Message("user", question), Message("assistant", answer.text)]
+        if as_json:
+            print(json.dumps(asdict(answer), ensure_ascii=False), flush=True)
+
+
+def _questions() -> Iterator[str]:
+    if interactive := sys.stdin.isatty():
+        with contextlib.suppress(ImportError):
+            import readline  # noqa: F401 (gives input() its editing keys)
+        err.print("Ask a question. /new starts afresh, and /quit ends.", style="dim")
+    with contextlib.suppress(EOFError):
+        while (line := input("\n> " * interactive).strip()).lower() not in ("/quit", "/exit"):
+            if line:
+                yield line
+
+
+def reply(assistant: Step[..., Answer], question: str, history: Sequence[Message] = ()) -> Answer:
+    """Print the answer as it comes, and then its sources."""
+    shown, waiting = 0, err.status("Reading")
+
+    def show(text: str) -> None:
+        nonlocal shown
+        if text:
+            waiting.stop()
+            # Unwrapped, so that code can be copied.
+            out.print(text[shown:], end="", soft_wrap=True)
+            shown = len(text)
+
+    with waiting if err.is_terminal else contextlib.nullcontext():
+        answer = assistant.watch(show, question, history).value
+    show(f"{answer.text}\n\n")
+    if answer.query != question.strip():
+        out.print(f"Searched for: {answer.query}", style="dim")
+    for line in answer.sources.splitlines():
+        if line.startswith("    "):
+            out.print(Padding(Text(line[4:], "dim"), (0, 0, 0, 4), expand=False))
+        else:
+            out.print(line, style="cyan", soft_wrap=True)
+    return answer

@@ -1,0 +1,57 @@
+"""Metrics for an assistant. An example with no expected answer is one that it should decline."""
+
+from pathlib import PurePosixPath
+from typing import Any
+
+from promptflow_icl.answer import Answer
+from promptflow_icl.evaluation.metrics import Metric, aliases, label, normalize, overlap
+from promptflow_icl.template.render import show
+from promptflow_icl.types import Example
+
+# Few answers hold a whole expected sentence word for word, so most of its words will do.
+_SENTENCE_WORDS, _SENTENCE_SHARE = 6, 0.6
+
+
+def answer_match(prediction: Answer, expected: Any) -> float:
+    """1 if the answer holds the expected words, or if it rightly declines."""
+    if not (wanted := _wanted(expected)):
+        return float(prediction.answer is None)
+    return float(_holds(prediction.answer or "", wanted))
+
+
+def cites_source(prediction: Answer, expected: Any, *, example: Example) -> float:
+    """1 if it cites the example's `source`, or if it rightly declines.
+
+    For an example that names no source, whether a quote holds the expected words.
+    """
+    if not (named := example.metadata.get("source")):
+        if not (wanted := _wanted(expected)):
+            return float(prediction.answer is None)
+        return float(any(_holds(cited.quote, wanted) for cited in prediction.citations))
+    names = named if isinstance(named, list) else str(named).split("|")
+    cited = set()
+    for citation in prediction.citations:
+        parts = PurePosixPath(citation.source).parts
+        cited |= {citation.title, citation.id, *("/".join(parts[n:]) for n in range(len(parts)))}
+    return float(not set(map(label, cited)).isdisjoint(map(label, names)))
+
+
+def _wanted(expected: Any) -> list[str]:
+    given = [] if expected in (None, []) else aliases("", expected)
+    return [text for alias in given if (text := show(alias).strip())]
+
+
+def _holds(text: str, wanted: list[str]) -> bool:
+    return any(
+        f" {_spaced(alias)} " in f" {_spaced(text)} "
+        or (len(alias.split()) >= _SENTENCE_WORDS and overlap(text, alias)[1] >= _SENTENCE_SHARE)
+        for alias in wanted
+    )
+
+
+def _spaced(text: str) -> str:
+    """Names within code count: `timeout` is in `Client(timeout=5)`."""
+    return normalize("".join(" " if sign in "()[]{}=`\"'" else sign for sign in text)) or text
+
+
+METRICS: dict[str, Metric] = {"answer_match": answer_match, "cites_source": cites_source}
