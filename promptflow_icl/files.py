@@ -5,7 +5,9 @@ import gzip
 import json
 import os
 import re
+import shutil
 import sys
+import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -20,7 +22,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 BadRow: TypeAlias = Callable[[str], None]
 
 MAX_RECORD_CHARS = 16_000_000
-MAX_JSON_CHARS = 1_000_000_000
+MAX_FILE_BYTES = 1_000_000_000
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 _PACKAGE = Path(__file__).parent
@@ -40,28 +42,36 @@ def naming(path: PathLike) -> Iterator[None]:
     except UnicodeDecodeError as error:
         raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except RecursionError as error:
-        limit = sys.getrecursionlimit()
-        raise DataError(f"{path} is nested too deeply: the limit is about {limit}.") from error
+        raise DataError(f"{path} is nested too deeply: hundreds of levels.") from error
     except (EOFError, zlib.error) as error:
         raise DataError(f"{path} is cut short or damaged: {error}.") from error
     except OSError as error:
         raise DataError(f"{path}: {error.strerror or error}.") from error
 
 
-def read_text(path: PathLike) -> str:
-    with naming(path):
-        return Path(path).read_text(encoding="utf-8-sig")
+def read_text(path: PathLike, most: int = MAX_FILE_BYTES) -> str:
+    with naming(path), Path(path).open(encoding="utf-8-sig") as file:
+        return _whole(file, path, most)
+
+
+def _whole(file: IO[str], path: PathLike, most: int, advice: str = "") -> str:
+    # A compressed file or a device holds more than its size says.
+    if Path(path).stat().st_size > most or len(text := file.read(most + 1)) > most:
+        raise DataError(f"{path} is over the limit of {most // 10**6:,} MB.{advice}")
+    return text
 
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[IO[str]]:
     """Write a file and put it in place in one step: a crash leaves the old one or the new one."""
     target = Path(path)
-    draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
+    draft = target.with_name(f".{target.name}.{os.getpid()}.{threading.get_ident()}.tmp")
     with naming(path):
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
+                if target.is_file():  # A private file stays private.
+                    shutil.copymode(target, draft)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -151,10 +161,7 @@ def _json_records(path: PathLike, bad_row: BadRow) -> Iterator[tuple[str, Any]]:
             yield from json_lines(file, bad_row)
             return
         file.seek(0)
-        if Path(path).stat().st_size > MAX_JSON_CHARS or (
-            len(text := file.read(MAX_JSON_CHARS + 1)) > MAX_JSON_CHARS
-        ):
-            raise DataError(f"{path} is over 1 GB, the limit for JSON. Save it as JSON Lines.")
+        text = _whole(file, path, MAX_FILE_BYTES, " Save it as JSON Lines.")
     if not text.strip():
         return
     document = parse_json(text.encode(errors="surrogateescape").decode(), path)
@@ -186,9 +193,15 @@ def read_versioned(path: PathLike, kind: str, version: int) -> dict[str, Any]:
     document = parse_json(read_text(path), path)
     if not isinstance(document, dict) or document.get("format") != kind:
         raise DataError(f"{path} is not a {kind}.")
-    if document.get("version") not in range(1, version + 1):
-        raise DataError(
-            f"{path} has format version {document.get('version')}, and this release reads up to "
-            f"{version}. Upgrade promptflow_icl."
-        )
+    check_version(path, document.get("version"), version)
     return document
+
+
+def check_version(path: PathLike, found: Any, newest: int) -> None:
+    if type(found) is not int or found < 1:
+        raise DataError(f"{path} has no valid format version: it must be a number such as 1.")
+    if found > newest:
+        raise DataError(
+            f"{path} has format version {found}, and this release reads up to {newest}. "
+            "Upgrade promptflow_icl."
+        )

@@ -23,8 +23,10 @@ class Example:
     rationale: str | None = None
     id: str | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
-    # Whether the inputs are still a file's columns, of which a step takes those that it names.
-    unmapped: bool = field(default=False, compare=False, repr=False)
+    # A file's columns, while the inputs still go by those and not by a step's parameters.
+    unmapped: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    # The file that it came from, if that had no column for the output.
+    unlabelled: str = field(default="", compare=False, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,18 +1,23 @@
 """A signature with its wording: the labelled fields that prompts and replies are made of."""
 
 import copy
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, get_origin
 
 from pydantic import RootModel
 
 from promptflow_icl.errors import DefinitionError
+from promptflow_icl.template.columns import mapped, refuse_unlabelled
 from promptflow_icl.template.scalars import Codec, options_of
 from promptflow_icl.template.signature import Signature
 from promptflow_icl.template.structures import codec_for, convert, explain, is_model, unwrap
 from promptflow_icl.template.wording import Template, refuse_unknown
 from promptflow_icl.types import Example
+
+_MAX_LABEL = 500
 
 
 @dataclass(frozen=True)
@@ -20,7 +25,22 @@ class Field:
     name: str
     label: str
     description: str = ""
-    codec: Codec = Codec(str.strip)  # noqa: RUF009 (frozen)
+    codec: Codec = Codec(str)  # noqa: RUF009 (frozen)
+    # Whether "Final" may come before the label.
+    final: bool = False
+
+    @cached_property
+    def opening(self) -> re.Pattern[str]:
+        """Matches `Answer:`, `**Answer:**`, `**Answer**:` or `## Answer:` at a line's start."""
+        return self._after(r"^(?:#{1,4} |- )?")
+
+    @cached_property
+    def inline(self) -> re.Pattern[str]:
+        return self._after(r"(?<![\w*])")
+
+    def _after(self, before: str) -> re.Pattern[str]:
+        name = "(?:final )?" * self.final + re.escape(self.label)
+        return re.compile(rf"(?im){before}(?:\*\*{name}(?::\*\*|\*\*:|(?P<bold>:))|{name}:)")
 
 
 class Form:
@@ -41,13 +61,20 @@ class Form:
         refuse_unknown([*template.labels, *template.descriptions], names, "field")
         choices = [option for kind in kinds.values() for option in options_of(unwrap(kind)[0])]
         refuse_unknown(template.words, [name for _, own in choices for name in own], "choice")
+        for name, word in template.words.items():
+            _check_line(word, f"the word for '{name}'")
 
         self.inputs = tuple(self._field(name, _label(name)) for name in signature.types)
         self.rationale = self._field("rationale", "Reasoning", spare="Step by step")
-        self.outputs = tuple(
+        first, *others = (
             self._output(name, kind, flat[name].description if flat else None)
             for name, kind in kinds.items()
         )
+        final = f"final {first.label.casefold()}" not in self._taken
+        self.outputs = (replace(first, final=final), *others)
+        labels = "|".join(re.escape(f.label) for f in (*self.inputs, self.rationale, *self.outputs))
+        # Matches at the start of any line that a reader could take for a field.
+        self.label_like = re.compile(rf"(?im)^(?=[-*# ]{{0,8}}(?:final )?(?:{labels})\**:)")
         self.demos = tuple(self.conform(_example(table, signature)) for table in template.demos)
 
     def _output(self, name: str, kind: Any, description: str | None) -> Field:
@@ -64,10 +91,9 @@ class Form:
         label = spare if spare and label.casefold() in self._taken else label
         if not (spare and name in self.signature.types):
             label = self.template.labels.get(name, label).strip().removesuffix(":")
-        if not label or "\n" in label or label.casefold() in self._taken:
-            raise DefinitionError(
-                f"the label of '{name}' must be one line that no other field has."
-            )
+        _check_line(label, f"the label of '{name}'")
+        if label.casefold() in self._taken:
+            raise DefinitionError(f"'{name}' needs a label that no other field has.")
         self._taken.add(label.casefold())
         return Field(name, label, self.template.descriptions.get(name, ""))
 
@@ -82,7 +108,8 @@ class Form:
         if not isinstance(example, Example):
             raise DefinitionError(f"expected an icl.Example, and got {example!r:.80}.")
         signature = self.signature
-        example = signature.mapped(example, signature.types)
+        example = mapped(example, signature, signature.types)
+        refuse_unlabelled(example)
         refuse_unknown(example.inputs, list(signature.types), "input in an example:")
         output, kind = example.output, unwrap(signature.output)[0]
         if isinstance(output, list | tuple) and output and get_origin(kind) is not list:
@@ -95,6 +122,13 @@ class Form:
                 f"the example {dict(example.inputs)!r:.100} -> {example.output!r:.60} "
                 f"does not fit {signature}: {explain(error)}."
             ) from error
+
+
+def _check_line(text: str, what: str) -> None:
+    if len(text.strip().splitlines()) != 1 or len(text) > _MAX_LABEL or "think>" in text:
+        raise DefinitionError(
+            f"{what} must be one line of 1 to {_MAX_LABEL} characters, with no <think> tag."
+        )
 
 
 def _label(name: str) -> str:
@@ -119,4 +153,4 @@ def _example(table: Mapping[str, Any], signature: Signature) -> Example:
         raise DefinitionError(f"the demonstration {dict(table)!r:.100} has no 'output'.")
     inputs = {key: value for key, value in table.items() if key not in ("output", "rationale")}
     rationale = table.get("rationale")
-    return Example(inputs, table.get("output"), rationale and str(rationale))
+    return Example(inputs, table.get("output"), str(rationale) if rationale else None)

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from promptflow_icl.template.form import Field, Form
+from promptflow_icl.template.form import Form
 from promptflow_icl.template.structures import explain, read_json
 from promptflow_icl.types import Completion
 
-_THINK, _THOUGHT = "<think>", "</think>"
+THINK, THOUGHT = "<think>", "</think>"
 
 
 @dataclass(frozen=True)
@@ -46,49 +46,38 @@ def settled_answer(form: Form, text: str, *, reason: bool, stop: Sequence[str]) 
     labels = [field.label for field in (*form.inputs, form.rationale, *form.outputs)]
     lines = text.rsplit("\n", 1)
     tail = lines[-1].strip(" *#").casefold()
-    if any(mark.casefold().startswith(tail) for mark in (_THINK, *(f"{x}:" for x in labels))):
+    if any(mark.casefold().startswith(tail) for mark in (THINK, *(f"{x}:" for x in labels))):
         text = lines[0] if len(lines) > 1 else ""
     text = text[: len(text) - max(map(len, stop), default=1) + 1].rstrip("*")
-    if reason and not _label(form.outputs[0], line_start=True).search(text):
+    if reason and not form.outputs[0].opening.search(text):
         return ""
     return _split(form, text, reason, stop)[1] or ""
-
-
-def _label(field: Field, *, line_start: bool) -> re.Pattern[str]:
-    """Matches `Answer:`, `**Answer:**`, `**Answer**:` and `## Final answer:`."""
-    before = r"^(?:#{1,4} |- )?" if line_start else r"(?<![\w*])"
-    name = rf"(?:final )?{re.escape(field.label)}"
-    return re.compile(rf"(?im){before}(?:\*\*{name}(?::\*\*|\*\*:|(?P<bold>:))|{name}:)")
 
 
 def _split(
     form: Form, text: str, reason: bool, stop: Sequence[str]
 ) -> tuple[str | None, str | None, bool]:
     """The rationale, the answer, and whether the reply went on past the answer's end."""
-    before, thought, after = text.partition(_THOUGHT)
-    if thought and (before.lstrip().startswith(_THINK) or _THINK not in before):
+    before, thought, after = text.partition(THOUGHT)
+    if thought and (before.lstrip().startswith(THINK) or THINK not in before):
         text = after
-    elif text.lstrip().startswith(_THINK):
+    elif text.lstrip().startswith(THINK):
         return None, None, False
     text, closed = _before_next_example(form, text)
-    rationale, text = None, text.strip()
-    opening = _label(form.outputs[0], line_start=True)
+    rationale, text, opening = None, text.strip(), form.outputs[0].opening
     if reason:
-        inline = _label(form.outputs[0], line_start=False)
-        marks = list(opening.finditer(text)) or list(inline.finditer(text))[-1:]
+        marks = list(opening.finditer(text)) or list(form.outputs[0].inline.finditer(text))[-1:]
         # A model may think again, and then says which answer is final.
-        mark = next(
-            (m for m in marks[::-1] if "final" in m[0].lower()), marks[0] if marks else None
-        )
+        mark = next(iter([m for m in marks[::-1] if "final" in m[0].lower()] or marks), None)
         rationale = text[: mark.start()] if mark else text
-        if own := _label(form.rationale, line_start=True).match(rationale):
+        if own := form.rationale.opening.match(rationale):
             rationale = rationale[own.end() :]
         rationale = rationale.strip() or None
         if not mark:
             return rationale, None, closed
     else:
         # A sentence may come before a record's first label, and an echo of the input before any.
-        echoes = any(_label(field, line_start=True).match(text) for field in form.inputs)
+        echoes = any(field.opening.match(text) for field in form.inputs)
         mark = opening.search(text) if form.is_flat or echoes else opening.match(text)
     answer = text[mark.end() :].strip() if mark else text
     if mark and mark["bold"]:
@@ -101,7 +90,7 @@ def _split(
 
 def _before_next_example(form: Form, text: str) -> tuple[str, bool]:
     """Cut at an input label that opens a paragraph, outside code fences."""
-    labels = [_label(field, line_start=True) for field in form.inputs]
+    labels = [field.opening for field in form.inputs]
     fence, opens_paragraph, position = "", False, 0
     for line in text.split("\n"):
         if opens_paragraph and not fence and any(label.match(line) for label in labels):
@@ -119,19 +108,16 @@ def _read(form: Form, answer: str) -> Any:
     adapter = form.signature.output_adapter
     if not form.is_flat:
         return adapter.validate_python(form.outputs[0].codec.read(answer))
-    marks = {field.name: _find(field, answer) for field in form.outputs[1:]}
-    if not any(marks.values()) and re.search(r'\{\s*"', answer):
+    marks = _later_labels(form, answer)
+    if not marks and not answer.startswith('"') and re.search(r'\{\s*"', answer):
         return read_json(answer, adapter, "{")
-    spans = [(0, 0, form.outputs[0])]
-    spans += [(m.start(), m.end(), f) for f in form.outputs if (m := marks.get(f.name))]
-    spans.sort(key=lambda span: span[:2])
-    ends = [start for start, _, _ in spans[1:]] + [len(answer)]
+    ends = [mark.start() for mark in marks.values()] + [len(answer)]
+    texts = {form.outputs[0].name: answer[: ends[0]]}
+    for (name, mark), end in zip(marks.items(), ends[1:], strict=True):
+        texts[name] = answer[mark.end() : end].strip().removesuffix("**" if mark["bold"] else "")
     values = {}
-    for (_, start, field), end in zip(spans, ends, strict=True):
-        text = answer[start:end].strip()
-        if (mark := marks.get(field.name)) and mark["bold"]:
-            text = text.removesuffix("**")
-        if text:
+    for field in form.outputs:
+        if text := texts.get(field.name, "").strip():
             try:
                 values[field.name] = field.codec.read(_unquoted(text))
             except ValueError as error:
@@ -139,12 +125,22 @@ def _read(form: Form, answer: str) -> Any:
     return adapter.validate_python(values, by_name=True)
 
 
-def _find(field: Field, text: str) -> re.Match[str] | None:
+def _later_labels(form: Form, text: str) -> dict[str, re.Match[str]]:
+    """Where each field of a record but the first begins, in the order of the text."""
     # An encoder-decoder model cannot write a new line.
-    return _label(field, line_start="\n" in text).search(text)
+    patterns = {f.name: f.opening if "\n" in text else f.inline for f in form.outputs[1:]}
+    found = [(mark, name) for name, own in patterns.items() for mark in own.finditer(text)]
+    marks: dict[str, re.Match[str]] = {}
+    end = 0
+    for mark, name in sorted(found, key=lambda pair: (pair[0].start(), -pair[0].end())):
+        if mark.start() >= end:  # Not the "name:" within "Last name:".
+            end = mark.end()
+            marks.setdefault(name, mark)
+    return marks
 
 
 def _unquoted(text: str) -> str:
     with contextlib.suppress(ValueError):
-        return str(json.loads(text)) if text.startswith('"') else text
+        # Encoding refuses half of a surrogate pair, which no file could hold.
+        return str(json.loads(text)).encode().decode() if text.startswith('"') else text
     return text

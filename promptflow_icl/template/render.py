@@ -2,7 +2,6 @@
 
 import enum
 import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
@@ -11,6 +10,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from promptflow_icl.template.form import Field, Form
+from promptflow_icl.template.parse import THINK, THOUGHT
 from promptflow_icl.template.scalars import escape
 from promptflow_icl.types import Constraint, Example, Message, Mode, Passage, Prompt
 
@@ -65,13 +65,18 @@ def write_reply(form: Form, output: Any, rationale: str | None = None) -> str:
     """What a model should write after the prompt's last label."""
     first, *others = form.outputs
     if form.is_flat:
-        values = [_one_line(f.codec.write(getattr(output, f.name))) for f in form.outputs]
+        values = [_one_line(form, f.codec.write(getattr(output, f.name))) for f in form.outputs]
     else:
         values = [first.codec.write(output)]
     lines = [values[0], *(f"{f.label}: {v}" for f, v in zip(others, values[1:], strict=True))]
-    if rationale or values[0].casefold().startswith(first.label.casefold()):
+    if rationale or form.label_like.match(values[0]):
         lines[0] = f"{first.label}: {values[0]}"
-    return "\n".join([_quote(form, rationale), *lines] if rationale else lines)
+    if rationale:
+        own = f"{form.rationale.label}: " if form.label_like.match(rationale) else ""
+        lines.insert(0, _quote(form, own + rationale))
+    reply = "\n".join(lines)
+    # Text that holds these tags is only safe after the model's own thinking has ended.
+    return THINK + THOUGHT + reply if THOUGHT in reply or reply.startswith(THINK) else reply
 
 
 def constraint(form: Form, prompt: Prompt, mode: Mode) -> Constraint | None:
@@ -109,14 +114,13 @@ def _ask(form: Form, inputs: Mapping[str, Any], reason: bool, correction: str = 
 
 def _quote(form: Form, text: str) -> str:
     """Indent a line that opens like a field, so that text cannot pass for the prompt's frame."""
-    if "\n" not in text:
-        return text
-    labels = "|".join(re.escape(f.label) for f in (*form.inputs, form.rationale, *form.outputs))
-    return re.sub(rf"(?i)\n(?=[*# ]{{0,6}}(?:{labels})\**:)", "\n  ", text)
+    first, newline, rest = text.partition("\n")
+    return first + newline + form.label_like.sub("  ", rest) if rest else text
 
 
-def _one_line(text: str) -> str:
+def _one_line(form: Form, text: str) -> str:
     plain = text.isprintable() and text == text.strip() and text[:1] not in ("", '"')
+    plain = plain and "{" not in text and not form.label_like.match(text)
     return text if plain else json.dumps(text, ensure_ascii=False)
 
 

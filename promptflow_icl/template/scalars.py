@@ -2,7 +2,6 @@
 
 import contextlib
 import enum
-import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -25,15 +24,16 @@ class Codec:
 
 _LEAD_IN = re.compile(r"(?:so,? )?(?:the )?(?:final )?answer is:? ", re.IGNORECASE)
 _NUMBER = re.compile(
-    r"(?P<sign>[-+]?)[$€£¥]?(?P<number>[-+]?(?:\d{1,3}(?:,\d{3})+|\d*)(?:\.\d+)?"
+    r"(?P<sign>[-+]?)[$€£¥]?(?P<number>[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d*)(?:\.\d+)?"
     r"(?:e[-+]?\d{1,3}|/\d+)?)(?: (?P<unit>[^\W\d]{3,}))?"
 )
 # A unit may follow a number, but not a word that changes its value.
 _NOT_A_UNIT = re.compile(
-    r"(?:hundred|thousand|\w+illion|dozen|lakh|crore|percent|half|halve|third|quarter|\w+th)s?"
-    r"|squared|cubed|point|plus|minus"
+    r"(?:hundred|thousand|\w+illion|dozen|lakh|crore|percent|half|halve|third|quarter)(?:th)?s?"
+    r"|\w*(?:four|fif|six|seven|eigh|nin|ten|eleven|twelf|teen|tie)ths?"
+    r"|squared|cubed|point|plus|minus|grand|mil|bil|mln|bln"
 )
-_MAX_NUMBER_LENGTH = 400
+_MAX_DIGITS = 400
 # Wider than the type, so that "18.5" is refused and not clipped to "18".
 _NUMBER_PATTERN = r"-?[0-9]{1,20}(,[0-9]{3}){0,6}(\.[0-9]{1,20})?"
 _DATE_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%B %d %Y", "%d %B %Y", "%b %d %Y", "%d %b %Y")
@@ -54,7 +54,7 @@ def _bare(text: str) -> str:
 
 def _number(text: str) -> Fraction:
     bare = _bare(text).replace("−", "-").lower()
-    match = _NUMBER.fullmatch(bare) if len(bare) <= _MAX_NUMBER_LENGTH else None
+    match = _NUMBER.fullmatch(bare) if len(bare) < 2 * _MAX_DIGITS else None
     if match and not _NOT_A_UNIT.fullmatch(match["unit"] or ""):
         with contextlib.suppress(ValueError, ZeroDivisionError):
             return Fraction(match["sign"] + match["number"].replace(",", ""))
@@ -64,14 +64,16 @@ def _number(text: str) -> Fraction:
 def _read_int(text: str) -> int:
     if (number := _number(text)).denominator != 1:
         raise ValueError("it must be a whole number")
+    if abs(number) >= 10**_MAX_DIGITS:
+        raise ValueError("the number is too large")
     return int(number)
 
 
 def _read_float(text: str) -> float:
-    with contextlib.suppress(OverflowError):
-        if math.isfinite(number := float(_number(text))):
-            return number
-    raise ValueError("the number is too large")
+    try:
+        return float(_number(text))
+    except OverflowError:
+        raise ValueError("the number is too large") from None
 
 
 def _read_date(text: str) -> date:
@@ -90,15 +92,17 @@ def _choice(options: list[tuple[Any, list[str]]], words: Mapping[str, str]) -> C
     """Each option is a value with its names. A label word, or else the first name, is shown."""
     named = [(value, [words[n] for n in names if n in words] + names) for value, names in options]
     shown = tuple(names[0] for _, names in named)
-    if len(set(shown)) < len(shown):
-        raise TypeError(f"two choices are written the same way: {', '.join(shown)}")
+    if len(set(map(str.strip, shown))) < len(shown):
+        raise TypeError(f"two choices are written the same way: {', '.join(shown):.300}")
     hint = "one of: " + ", ".join(shown)
+    # Shown words come first: they may swap the labels' own names.
+    exact = {names[0].strip(): value for value, names in named}
 
     def read(text: str) -> Any:
-        # Shown words come first: they may swap the labels' own names.
-        for fold, last in ((str.strip, 1), (_loose, 1), (_loose, None)):
-            folded = fold(text)
-            found = [value for value, names in named if folded in map(fold, names[:last])]
+        if text.strip() in exact:
+            return exact[text.strip()]
+        for last in (1, None) if (loose := _loose(text)) else ():
+            found = [value for value, names in named if loose in map(_loose, names[:last])]
             if len(found) == 1:
                 return found[0]
         raise ValueError(f"it must be {hint}")
@@ -134,7 +138,7 @@ def scalar_codec(kind: Any, words: Mapping[str, str]) -> Codec | None:
     if options := options_of(kind):
         return _choice(options, words)
     if kind is str:
-        return Codec(str.strip)
+        return Codec(str)
     if kind is int:
         return Codec(_read_int, hint="a whole number", pattern=_NUMBER_PATTERN)
     if kind is float:

@@ -3,16 +3,16 @@
 import dis
 import inspect
 import typing
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, get_args, get_origin
 
 from pydantic import PydanticUserError, TypeAdapter
 
-from promptflow_icl.errors import DataError, DefinitionError
-from promptflow_icl.template.structures import codec_for, convert, explain, is_model, unwrap
-from promptflow_icl.types import Example, Passage
+from promptflow_icl.errors import DefinitionError
+from promptflow_icl.template.structures import codec_for, convert, is_model, unwrap
+from promptflow_icl.types import Passage
 
 
 @dataclass(frozen=True)
@@ -46,29 +46,10 @@ class Signature:
             value = [Passage(text=text) if isinstance(text, str) else text for text in texts]
         return convert(value, self.types[name])
 
-    def mapped(self, example: Example, names: Collection[str]) -> Example:
-        """A file's row, with these parameters' columns as inputs and the rest as metadata."""
-        if not example.unmapped:
-            return example
-        spare = dict(example.inputs)
-        inputs = {name: spare.pop(name.casefold()) for name in names if name.casefold() in spare}
-        missing = [n for n in names if n not in (*inputs, *self.defaults, *self.passage_inputs)]
-        if len(missing) == len(spare) == 1:
-            inputs[missing[0]] = spare.popitem()[1]
-        elif missing:
-            raise DataError(
-                f"The examples have no column for '{missing[0]}' of '{self.name}', only "
-                f"{', '.join(example.inputs)}. Name it with load_examples(..., columns=...)."
-            )
-        try:
-            inputs = {name: self.typed(name, value) for name, value in inputs.items()}
-        except ValueError as error:
-            raise DataError(
-                f"Example {example.id} does not fit {self}: {explain(error)}."
-            ) from error
-        return replace(
-            example, inputs=inputs, metadata={**example.metadata, **spare}, unmapped=False
-        )
+    def mapped(self, example: Any, names: Any) -> Any:
+        from promptflow_icl.template.columns import mapped
+
+        return mapped(example, self, names)
 
     def __str__(self) -> str:
         """The same text in any module or process, and another text once a type changes."""

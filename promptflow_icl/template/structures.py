@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import re
 import types
 from collections.abc import Iterator, Mapping
@@ -35,34 +36,47 @@ def explain(error: ValueError) -> str:
     """A validation error in one line, without pydantic's links."""
     if not isinstance(error, ValidationError):
         return str(error)
-    faults = ((".".join(map(str, e["loc"])), e["msg"]) for e in error.errors()[:5])
+    faults = ((".".join(map(str, e["loc"]))[:80], e["msg"]) for e in error.errors()[:5])
     return "; ".join(f"{place}: {message}" if place else message for place, message in faults)
 
 
-def json_spans(text: str, opener: str) -> Iterator[str]:
-    """The outermost JSON values in the text that start with `opener`."""
+def _json_spans(text: str, opener: str) -> Iterator[str]:
+    """The outermost JSON values that start with `opener`. No part of a broken one is a value."""
     decoder, position = json.JSONDecoder(strict=False), 0
+    brackets = re.compile(r"[\[\]]" if opener == "[" else r"[{}]")
     for _ in range(_MAX_JSON_STARTS):
         if (start := text.find(opener, position)) < 0:
             return
         try:
             value, position = decoder.raw_decode(text, start)
             yield json.dumps(value)
-        except json.JSONDecodeError as error:
-            position = max(error.pos, start + 1)
-        except RecursionError:
-            return
+        except (ValueError, RecursionError):
+            depth, position = 0, len(text)
+            for bracket in brackets.finditer(text, start):
+                if not (depth := depth + (1 if bracket[0] == opener else -1)):
+                    position = bracket.end()
+                    break
 
 
 def read_json(text: str, adapter: TypeAdapter[Any], opener: str) -> Any:
     """The first JSON value in the text that the adapter accepts."""
     faults = []
-    for span in json_spans(text, opener):
+    for span in _json_spans(text, opener):
         try:
-            return adapter.validate_json(span, by_name=True)
-        except ValidationError as error:
+            return _finite(adapter.validate_json(span, by_name=True))
+        except ValueError as error:
             faults.append(error)
     raise faults[0] if faults else ValueError(f"it must be valid JSON that starts with {opener}")
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError("each number must be finite")
+    parts = vars(value) if isinstance(value, BaseModel) else value
+    if isinstance(parts, dict | list | tuple | set):
+        for part in parts.values() if isinstance(parts, dict) else parts:
+            _finite(part)
+    return value
 
 
 def _bullets(text: str) -> list[str]:

@@ -1,15 +1,18 @@
 """A step's wording, as a TOML template holds it."""
 
 import difflib
-import tomllib
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
+import tomli
 from pydantic import TypeAdapter, ValidationError
 
 from promptflow_icl.errors import DataError, DefinitionError
-from promptflow_icl.files import PathLike, naming, read_text
+from promptflow_icl.files import PathLike, check_version, naming, read_text
 from promptflow_icl.template.structures import explain
+
+VERSION = 1
+MAX_TEMPLATE_BYTES = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,12 @@ class Template:
     def load(cls, path: PathLike) -> "Template":
         with naming(path):
             try:
-                return cls.from_table(tomllib.loads(read_text(path)))
+                table = tomli.loads(read_text(path, MAX_TEMPLATE_BYTES))
+                check_version(path, table.pop("version", VERSION), VERSION)
+                repr(table)  # Fails on a number too long for any message or prompt.
+                return cls.from_table(table)
             except (ValueError, DefinitionError) as error:
-                raise DataError(f"{path} is not a valid template: {error}") from error
+                raise DataError(f"{path} is not a valid template: {error!s:.500}") from error
 
     @classmethod
     def from_table(cls, table: dict[str, Any]) -> "Template":
@@ -51,4 +57,4 @@ def refuse_unknown(given: Any, known: list[str], what: str) -> None:
         if name not in known:
             close = difflib.get_close_matches(str(name), known, 1)
             advice = f"Did you mean '{close[0]}'?" if close else f"Known: {', '.join(known)}."
-            raise DefinitionError(f"unknown {what} '{name}'. {advice if known else ''}".strip())
+            raise DefinitionError(f"unknown {what} '{name!s:.80}'. {advice * bool(known)}".strip())

@@ -1,3 +1,4 @@
+import gzip
 import json
 from datetime import date
 from typing import Literal
@@ -8,6 +9,7 @@ import pyarrow.parquet
 import pytest
 
 import promptflow_icl as icl
+from promptflow_icl.evaluation import examples
 from promptflow_icl.testing import FakeLM
 from tests.helpers import answer, ask, films, returning
 
@@ -101,6 +103,23 @@ def test_examples_loaded_without_a_step_are_mapped_where_they_are_used(tmp_path)
     assert "Context:\nIn Lima.\nQuestion: Where?" in lm.prompts[1]
 
 
+def test_an_empty_cell_does_not_make_another_column_the_input(tmp_path):
+    (path := tmp_path / "a.csv").write_text("question,note,answer\n,Check this,Lima")
+    with pytest.raises(icl.DataError, match="'question' is empty"):
+        icl.few_shot(icl.load_examples(path))(ask)
+
+
+def test_a_file_past_a_limit_is_refused(tmp_path, monkeypatch):
+    with (huge := tmp_path / "a.jsonl").open("w") as file:
+        file.truncate(10**9 + 1)
+    with pytest.raises(icl.DataError, match="over the limit of 1 GB"):
+        icl.load_examples(huge)
+    (packed := tmp_path / "b.csv.gz").write_bytes(gzip.compress(b"text,label\n" + b"a,b\n" * 999))
+    monkeypatch.setattr(examples, "MAX_FILE_BYTES", 1000)
+    with pytest.raises(icl.DataError, match="over the limit"):
+        icl.load_examples(packed)
+
+
 def test_a_text_fills_a_list_of_passages(tmp_path):
     (path := tmp_path / "a.csv").write_text("context,question,answer\nIn Lima.,Where?,Lima")
     assert loaded(path, answer)[0][0]["context"] == [icl.Passage(text="In Lima.")]
@@ -130,7 +149,7 @@ def test_a_limit_is_a_seeded_sample_that_a_larger_one_extends(tmp_path):
         (
             "a.csv",
             "a,b,label\nx,y,EU\n",
-            "no column for 'review_text'. Its columns are: a, b, label",
+            "no column for 'review_text' among a, b",
         ),
         ("a.csv", "review_text,label\n", "holds no examples"),
         (
@@ -140,7 +159,6 @@ def test_a_limit_is_a_seeded_sample_that_a_larger_one_extends(tmp_path):
         ),
         ("a.jsonl", '{"review_text": "x", "label": "EU"}\n{oops\n', "line 2: not valid JSON"),
         ("a.csv", ",label\n0,EU\n", "no column for 'review_text'"),
-        ("a.csv", "review_text,category,truth\nx,EU,NA\n", "no column for 'output'"),
         ("a.csv", "review_text,Label,label\nx,EU,NA\n", "differ only in case"),
         ("a.jsonl", '{"review_text": NaN, "label": "EU"}', "'review_text' is empty"),
         ("a.xlsx", "not a workbook", "not a workbook"),

@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 from typing import Literal
 
 import pytest
@@ -63,14 +64,8 @@ def test_typed_outputs_are_constrained():
     assert constraint(str) is None
 
 
-def test_a_template_gives_the_wording(tmp_path):
-    (path := tmp_path / "t.toml").write_text(
-        'instructions = "Rate it."\n'
-        'labels = { question = "Review", output = "It was" }\n'
-        'descriptions = { question = "about a film" }\n'
-        'words = { pos = "great", neg = "awful" }\n'
-        '[[demos]]\nquestion = "Dull."\noutput = "neg"\n'
-    )
+def test_a_template_of_the_first_format_gives_the_wording():
+    path = Path(__file__).with_name("template-v1.toml")
     result, lm = run(
         returning(Literal["pos", "neg"], template=path), ["Great"], "Fun.", mode="completion"
     )
@@ -97,13 +92,34 @@ def test_swapped_label_words_are_read_as_the_template_says():
         ('[[demos]]\nquestion = "x"\noutput = "many"', "does not fit"),
         ("instructions = 3", "valid string"),
         ("instructions = ", "not a valid template"),
+        ("version = 2\nnew_key = 1", "version 2, .* Upgrade"),
+        ('version = "one"', "no valid format version"),
+        ('labels = { output = "a\\rb" }', "must be one line"),
+        ('labels = { output = "a</think>" }', "no <think> tag"),
+        ("x" * 5000 + " = 1", r"unknown key 'x{80}'"),
+        ("[[demos]]\noutput = 0x" + "f" * 5000, "not a valid template"),
+        ("a." * 100_000 + "a = 1", "nested too deeply"),
+        ("demos = " + "[" * 100_000, "nested too deeply"),
+        ("#" * 2_000_001, "over the limit of 2 MB"),
     ],
+    ids=lambda value: value[:30],
 )
 def test_a_bad_template_is_refused_by_name(tmp_path, text, message):
     (path := tmp_path / "t.toml").write_text(text)
     with pytest.raises(icl.Error, match=message) as caught:
         returning(int, template=path)
     assert "t.toml" in str(caught.value)
+
+
+@pytest.mark.parametrize("word", ["", "two\nlines", " no"])
+def test_a_label_word_that_could_not_be_read_back_is_refused(word):
+    with pytest.raises(icl.DefinitionError, match=r"one line|the same way"):
+        returning(bool, template=icl.Template(words={"yes": word}))
+
+
+def test_a_template_is_text_and_never_code():
+    text = "{question.__class__} {{ 7 * 7 }} ${HOME} %s"
+    assert text in str(prompt_of(returning(str, template=icl.Template(text)), "Why?"))
 
 
 @pytest.mark.parametrize("kind", [dict[str, int], int | str, bytes, list, set[int], None, object])

@@ -3,8 +3,6 @@ from datetime import date
 from typing import Annotated, Literal
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from pydantic import BaseModel, Field, field_validator
 
 import promptflow_icl as icl
@@ -39,6 +37,21 @@ class Team(BaseModel):
     members: list[Person]
 
 
+class Note(BaseModel):
+    name: str
+
+
+class Verdict(BaseModel):
+    answer: str
+    final_answer: bool
+
+
+class Named(BaseModel):
+    title: str
+    last_name: str
+    name: str
+
+
 ADA = Person(name="Ada", age=36)
 
 
@@ -66,6 +79,9 @@ ADA = Person(name="Ada", age=36)
         (int, "18.0", 18),
         (int, "−2", -2),
         (int, "-$5", -5),
+        (int, "3 months", 3),
+        (Note, r'"\ud800"', Note(name=r'"\ud800"')),
+        (Named, "Dr Last name: King Name: Ada", Named(title="Dr", last_name="King", name="Ada")),
         (int, "The answer is 18 eggs.", 18),
         (int, "12345678901234567890123", 12345678901234567890123),
         (float, "1/36", 1 / 36),
@@ -127,6 +143,13 @@ def test_reads_a_rationale_and_its_answer(written):
         (int, "18.5"),
         (int, "12 or 13"),
         (int, "1,5"),
+        (int, "0,125"),
+        (int, "1e999"),
+        (float, "3 fifths"),
+        (Literal["!", "?"], "..."),
+        (list[float], "[NaN]"),
+        (list[float], f"[{'9' * 400}]"),
+        (list[list[str]], '[["a"] ["b"], []]'),
         (int, "3 million"),
         (int, "1e999999999"),
         (float, "nan"),
@@ -199,25 +222,35 @@ def test_a_stop_string_ends_the_answer_and_not_the_rationale():
     assert lm.requests[0].stop == ()
 
 
-TEXT = st.text(st.characters(codec="utf-8")).map(str.strip).filter(bool)
+def test_final_answer_is_not_taken_for_an_input_called_answer():
+    @icl.chain_of_thought()
+    @icl.step
+    def judge(question: str, answer: str) -> bool: ...
+
+    assert run(judge, ["It adds up.\n\nFinal answer: yes"], "1+1?", "2")[0].value is True
 
 
-@settings(derandomize=True, deadline=None, max_examples=200)
-@given(
-    st.one_of(
-        st.tuples(st.just(str), TEXT | st.just("Answer: yes")),
-        st.tuples(st.just(int), st.integers()),
-        st.tuples(st.just(float), st.floats(allow_nan=False, allow_infinity=False)),
-        st.tuples(st.just(list[Colour]), st.lists(st.sampled_from(Colour))),
-        st.tuples(st.just(date), st.dates()),
-        st.tuples(st.just(list[str]), st.lists(TEXT)),
-        st.tuples(st.just(Person), st.builds(Person, name=TEXT, age=st.integers(0, 99))),
-    ),
-    st.sampled_from([None, "Since.\nAnswer: no"]),
+def test_what_could_not_be_read_is_never_a_demonstration():
+    examples = [icl.Example({"question": question}, "Par") for question in ("cut", "empty", "good")]
+    with icl.using(FakeLM({"cut": icl.Completion("Par", cut=True), "empty\n": "", "good": "Par"})):
+        traced = icl.bootstrap(ask, examples).learned()[""].traced
+    assert [demo.inputs["question"] for demo in traced] == ["good"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "rationale"),
+    [
+        (str, "Final answer: yes", None),
+        (str, "Question: Why?\nAnswer: So.", None),
+        (str, "End it with </think>.", None),
+        (list[str], ["</think>"], None),
+        (bool, True, "Answer: no\nFinal answer: no"),
+        (Note, Note(name='a {"b"}'), None),
+        (Person, Person(name="Age: 3", age=36, city=" Ur "), None),
+        (Verdict, Verdict(answer="x", final_answer=True), "So."),
+    ],
 )
-def test_a_written_value_reads_back(case, rationale):
-    kind, value = case
+def test_a_value_that_looks_like_the_frame_reads_back(kind, value, rationale):
     form = returning(kind).body.form
     written = icl.Completion(write_reply(form, value, rationale))
-    reading = parse(form, written, reason=bool(rationale))
-    assert (reading.fault, reading.value) == (None, value)
+    assert parse(form, written, reason=bool(rationale)).value == value

@@ -1,0 +1,80 @@
+"""Pairs the columns of a labelled file with a step's parameters."""
+
+import functools
+import math
+import re
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+from typing import Any, get_origin
+
+from promptflow_icl.errors import DataError
+from promptflow_icl.template.signature import Signature
+from promptflow_icl.template.structures import explain, unwrap
+from promptflow_icl.types import Example
+
+
+@functools.lru_cache(4096)
+def key(name: str) -> str:
+    """A column's name, whatever its case and spacing."""
+    return re.sub(r"[\s_-]+", "_", name.casefold()).strip("_")
+
+
+def is_blank(value: Any) -> bool:
+    is_nan = isinstance(value, float) and math.isnan(value)
+    return value is None or is_nan or (isinstance(value, str) and not value.strip())
+
+
+def unpaired(
+    signature: Signature, names: Collection[str], columns: Collection[str]
+) -> tuple[list[str], list[str]]:
+    """The parameters that need a column and have none, and the columns that could be one."""
+    spare = [c for c in columns if not re.fullmatch(r"(?:column_\d+|unnamed:_\d+|index)?", c)]
+    missing = [n for n in names if key(n) not in columns and n not in signature.defaults]
+    return missing, [column for column in spare if column not in map(key, names)]
+
+
+def mapped(
+    example: Example, signature: Signature, names: Collection[str], place: str = ""
+) -> Example:
+    """A file's row, with these parameters' columns as typed inputs and the rest as metadata."""
+    if not example.unmapped:
+        return example
+    place, cells, inputs = place or f"Example {example.id}", dict(example.inputs), {}
+    columns = {name: key(name) for name in names if key(name) in example.unmapped}
+    missing, spare = unpaired(signature, names, example.unmapped)
+    missing = [name for name in missing if name not in signature.passage_inputs]
+    if len(missing) == len(spare) == 1:  # One column left for the one parameter left is no guess.
+        columns[missing[0]] = spare[0]
+    elif missing:
+        raise DataError(f"{place}: {_no_column(missing[0], example.unmapped)}")
+    for name, column in columns.items():
+        value, kind = cells.pop(column, None), signature.types[name]
+        if not (is_blank(value) and name in signature.defaults):
+            read = functools.partial(signature.typed, name)
+            inputs[name] = typed_cell(place, column, value, kind, read)
+    return replace(example, inputs=inputs, metadata={**example.metadata, **cells}, unmapped=())
+
+
+def typed_cell(place: str, column: str, value: Any, kind: Any, read: Callable[[Any], Any]) -> Any:
+    plain, nullable = unwrap(kind)
+    if is_blank(value) or (value == [] and get_origin(plain) is not list):
+        if nullable:
+            return None
+        raise DataError(f"{place}: '{column}' is empty.")
+    try:
+        return read(value.strip() if isinstance(value, str) else value)
+    except ValueError as error:
+        raise DataError(f"{place}: '{column}' is {value!r:.60}, but {explain(error)}.") from error
+
+
+def refuse_unlabelled(example: Example) -> None:
+    if example.unlabelled:
+        columns = [*example.inputs, *example.metadata]
+        raise DataError(f"{example.unlabelled}: {_no_column('output', columns)}")
+
+
+def _no_column(name: str, columns: Iterable[str]) -> str:
+    return (
+        f"there is no column for '{name}' among {', '.join(columns):.300}. Name it: "
+        f"--column {name}=COLUMN, or load_examples(..., columns={{'{name}': 'COLUMN'}})."
+    )
