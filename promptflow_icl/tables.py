@@ -100,6 +100,7 @@ def _rows(
     source = iter(lines)
     taken: list[Line] = []
     again: deque[Line] = deque()
+    full = 0
 
     def next_line() -> str:
         if not (line := again.popleft() if again else next(source, None)):
@@ -120,9 +121,7 @@ def _rows(
         if not taken:
             return
         number, first = taken[0]
-        # Many TSV files do not quote, so two full lines are two rows whatever their quotes.
-        tabs = {line.count("\t") for _, line in taken} if separator == "\t" else {0}
-        if cells is None or (len(taken) > 1 and len(tabs) == 1 and tabs != {0}):
+        if cells is None or (separator == "\t" and _are_rows(taken, len(cells), full)):
             again.extendleft(reversed(taken[1:]))
             if separator in ("\t", _ONE_COLUMN):
                 cells = first.rstrip("\n").split(separator)
@@ -130,7 +129,14 @@ def _rows(
                 bad_row(f'line {number}: a quote is not closed. Write "" for one inside a value.')
                 continue
         if _width(cells):
+            full = max(full, len(cells))
             yield number, cells
+
+
+def _are_rows(lines: list[Line], as_one: int, full: int) -> bool:
+    """Whether lines that quotes join into `as_one` cells are really rows: many TSVs never quote."""
+    widths = [line.count("\t") + 1 for _, line in lines if line.strip()]
+    return len(widths) > 1 and min(widths) > 1 and (min(widths) >= full > 0 or as_one < full)
 
 
 def _width(cells: list[str]) -> int:

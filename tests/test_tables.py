@@ -59,6 +59,20 @@ def test_quotes_in_an_unquoted_tsv_stay_text(rows):
     assert [row["text"] for row in table] == ['"Hi" she said', '"open', 'closed"']
 
 
+def test_a_tsv_value_of_two_lines_is_read_in_any_column(rows):
+    table = rows('a\tb\tc\n"1\n2"\tx\ty\nx\t"1\n2"\ty\nx\ty\t"1\n\n2"\n')
+    assert [list(row.values()) for row in table] == [
+        ["1\n2", "x", "y"],
+        ["x", "1\n2", "y"],
+        ["x", "y", "1\n\n2"],
+    ]
+
+
+@pytest.mark.parametrize("header", ["id\ttext", "id\ttext\tnote"])
+def test_stray_quotes_do_not_join_short_rows_or_rows_around_an_empty_line(rows, header):
+    assert [row["text"] for row in rows(f'{header}\n2\t"open\n\n3\tshut"\n')] == ['"open', 'shut"']
+
+
 def test_short_rows_and_repeated_or_missing_names_lose_nothing(rows):
     assert rows(",a,a\n0,x,y\n1,z\n") == [
         {"column 1": "0", "a": "x", "a 3": "y"},
