@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from promptflow_icl.errors import DefinitionError, LMError, LMUnavailable, needs_extra
-from promptflow_icl.lm.hardware import import_torch, pick_device, pick_dtype
+from promptflow_icl.errors import DefinitionError, LMError, needs_extra
+from promptflow_icl.lm.pretrained import load_encoder
 from promptflow_icl.lm.worker import Job, Worker
 from promptflow_icl.types import Embedder, Vectors
 
@@ -103,18 +103,7 @@ class _Model(TextEmbedder):
     @functools.cached_property
     def _model(self) -> Any:
         """Only the worker reads this. Other threads read `_loaded`, so that it loads once."""
-        torch = import_torch("Embedding")
-        with needs_extra("Embedding"):
-            from sentence_transformers import SentenceTransformer
-        device = pick_device(torch, self._device)
-        try:
-            options = {"dtype": pick_dtype(torch, device)}
-            return SentenceTransformer(self.name, device=device, model_kwargs=options)
-        except (OSError, ValueError, RuntimeError, AssertionError) as error:
-            raise LMUnavailable(
-                f"Cannot load the embedder '{self.name}' on {device}. Give a server's URL, or the "
-                f"name or folder of a model such as {DEFAULT_EMBEDDER}. The cause: {error}"
-            ) from error
+        return load_encoder("SentenceTransformer", "embedder", self.name, self._device)
 
     @functools.cached_property
     def _loaded(self) -> Any:

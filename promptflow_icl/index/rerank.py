@@ -4,11 +4,12 @@ import functools
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from promptflow_icl.errors import LMUnavailable, needs_extra
-from promptflow_icl.lm.hardware import import_torch, pick_device, pick_dtype
+from promptflow_icl.errors import LMUnavailable
+from promptflow_icl.lm.pretrained import load_encoder
 from promptflow_icl.lm.worker import Job, Worker
 
 DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+_FIRST_TOKEN_ONLY = ("bert", "electra", "roberta", "xlm-roberta")
 
 Pairs = Sequence[tuple[str, str]]
 
@@ -57,27 +58,16 @@ def _shared_worker(name: str, device: str | None) -> Worker[Pairs, list[float] |
 
 
 def _load(name: str, device: str | None) -> Any:
-    torch = import_torch("Reranking")
-    with needs_extra("Reranking"):
-        from sentence_transformers import CrossEncoder
-    device = pick_device(torch, device)
-    try:
-        model = CrossEncoder(
-            name,
-            device=device,
-            activation_fn=torch.nn.Identity(),
-            model_kwargs={"dtype": pick_dtype(torch, device)},
-        )
-    except (OSError, ValueError, RuntimeError) as error:
-        raise LMUnavailable(
-            f"Cannot load the reranker '{name}' on {device}. Give the name or folder of a "
-            f"cross-encoder, such as {DEFAULT_RERANKER}. The cause: {error}"
-        ) from error
+    model = load_encoder("CrossEncoder", "reranker", name, device, activation_fn=lambda x: x)
     if model.num_labels != 1:
         raise LMUnavailable(
             f"'{name}' gives {model.num_labels} scores for a pair, and a reranker must give one. "
             f"Use a model such as {DEFAULT_RERANKER}."
         )
+    if model.config.model_type in _FIRST_TOKEN_ONLY:
+        # The score is read off the first token, so the last feed-forward layer needs no other.
+        attention = model.model.base_model.encoder.layer[-1].attention
+        attention.register_forward_hook(lambda _, __, out: (out[0][:, :1], *out[1:]))
     return model
 
 

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from promptflow_icl.errors import DefinitionError
 from promptflow_icl.files import PathLike
 from promptflow_icl.lm.backend import Backend
+from promptflow_icl.lm.hardware import PRECISIONS, Precision
 
 DEFAULT_MODEL = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
 SPEC_HELP = """\
@@ -24,7 +25,7 @@ _OPTIONS = {
     "http": {"cache", *_SERVER_OPTIONS},
     "https": {"cache", *_SERVER_OPTIONS},
     "vllm": {"cache", "flags", *_SERVER_OPTIONS},
-    "hf": {"cache", "device", "timeout", "concurrency", "mode", "thinking"},
+    "hf": {"cache", "device", "precision", "timeout", "concurrency", "mode", "thinking"},
 }
 _OWN_FIELDS = ("model", "messages", "prompt", "n", "stream")
 
@@ -41,6 +42,7 @@ def connect(
     extra_body: Mapping[str, Any] | None = None,
     thinking: bool | None = None,
     device: str | None = None,
+    precision: Precision | None = None,
     flags: str | Sequence[str] | None = None,
 ) -> Backend:
     """The model that `spec` names: `http://host:8000`, `vllm:MODEL [flags]` or `hf:MODEL`.
@@ -131,6 +133,7 @@ _VALUES: dict[str, tuple[Callable[[Any], object], str]] = {
         lambda v: isinstance(v, str) and re.fullmatch(r"cpu|(cuda|mps|xpu)(:\d+)?", v),
         'a torch device, such as "cpu" or "cuda:0"',
     ),
+    "precision": (lambda v: v in PRECISIONS, " or ".join(PRECISIONS)),
     "flags": (
         lambda v: isinstance(v, Sequence) and all(isinstance(word, str) for word in v),
         "a string, or a list of strings",

@@ -1,13 +1,22 @@
-"""Where a torch model runs, in which precision, and without the libraries' chatter."""
+"""Where a torch model runs, in which precision, and how it is laid out for speed."""
 
+import contextvars
 import logging
 import os
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
-from promptflow_icl.errors import needs_extra
+from promptflow_icl.errors import DefinitionError, needs_extra
+
+Precision: TypeAlias = Literal["float32", "mixed", "bfloat16"]
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
+
+# While this is set, a model in mixed precision computes in float32.
+exact = contextvars.ContextVar("exact", default=False)
 
 # vLLM claims most of a GPU. With less than this free, a small model is safer on the CPU.
 _FREE_GPU_BYTES = 2 * 2**30
+# A layer with fewer outputs than this gives scores, which bfloat16 would round into ties.
+_NARROW = 32
 
 
 def import_torch(feature: str) -> Any:
@@ -20,6 +29,7 @@ def import_torch(feature: str) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     huggingface_hub.utils.logging.set_verbosity(logging.ERROR)
+    logging.getLogger("sentence_transformers").setLevel(logging.ERROR)
     return torch
 
 
@@ -33,10 +43,58 @@ def pick_device(torch: Any, device: str | None = None) -> str:
     return "cpu"
 
 
-def pick_dtype(torch: Any, device: str) -> Any:
-    """bfloat16 where the hardware computes it natively; emulated, it is slower than float32."""
-    if device.startswith("cuda"):
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = device == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native else torch.float32
+def asked_precision() -> Precision | None:
+    """What ICL_PRECISION says. It applies to every model in the process."""
+    name = os.environ.get("ICL_PRECISION", "").strip().lower()
+    if name and name not in PRECISIONS:
+        raise DefinitionError(f"ICL_PRECISION is one of {', '.join(PRECISIONS)}, not '{name}'.")
+    return next((precision for precision in PRECISIONS if precision == name), None)
+
+
+def accelerate(module: Any, precision: Precision | None = None) -> str:
+    """Make a torch model fast for inference, in place, on the device where it is.
+
+    Gives the precision in which it now computes. Unless one is asked for, a float32 model
+    becomes mixed where the hardware has bfloat16; emulated, that is slower than float32.
+    """
+    import torch
+
+    first = next(module.eval().parameters())
+    precision = precision or asked_precision()
+    mixed = precision != "float32" if precision else _has_bfloat16(torch, first.device)
+    mixed = mixed and first.dtype == torch.float32
+    head = getattr(module, "get_output_embeddings", lambda: None)()
+    for parent in list(module.modules()):
+        for name, layer in parent.named_children():
+            kind = type(layer).__name__
+            if kind == "NewGELUActivation":  # The same function, but fused.
+                setattr(parent, name, torch.nn.GELU(approximate="tanh"))
+            if kind == "Linear" and first.is_cpu and first.dtype == torch.float32:
+                # Stored input by input, weights multiply up to 1.4 times as fast.
+                layer.weight.data = layer.weight.data.T.contiguous().T
+            if kind in ("Linear", "Conv1D") and mixed and layer is not head:
+                _mix(layer, layer.weight.data.T if kind == "Conv1D" else layer.weight.data)
+    return "mixed" if mixed else str(first.dtype).removeprefix("torch.")
+
+
+def _has_bfloat16(torch: Any, device: Any) -> bool:
+    if device.type == "cuda":
+        return bool(torch.cuda.get_device_capability(device) >= (8, 0))
+    return bool(device.type == "cpu" and torch.cpu._is_avx512_bf16_supported())
+
+
+def _mix(layer: Any, weight: Any) -> None:
+    """Only the product is in bfloat16. Sums, norms, attention and logits stay in float32."""
+    from torch.nn.functional import linear
+
+    if len(weight) < _NARROW:
+        return
+    whole, half, bias = layer.forward, weight.bfloat16().contiguous(), layer.bias
+
+    def forward(inputs: Any) -> Any:
+        if exact.get():
+            return whole(inputs)
+        product = linear(inputs.bfloat16(), half).float()
+        return product if bias is None else product + bias
+
+    layer.forward = forward

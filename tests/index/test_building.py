@@ -107,7 +107,7 @@ def test_building_again_with_no_change_loads_no_model(docs, tmp_path, monkeypatc
             patch.setattr(embedders._Given, "kind", "model")
             fake.name = "no-such/model"
             state = build(sources, folder, fake).info.state
-        monkeypatch.setattr(embedders, "import_torch", lambda feature: pytest.fail("loaded"))
+        monkeypatch.setattr(embedders, "load_encoder", lambda *_: pytest.fail("loaded"))
         again = Index.build(sources, folder, embedder="no-such/model")
         assert (again.info.state, counts(again.report)) == (state, (0, 0, 0))
 

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from promptflow_icl.errors import Error, LMUnavailable, needs_extra
 from promptflow_icl.lm.backend import Backend
-from promptflow_icl.lm.hardware import import_torch
+from promptflow_icl.lm.hardware import Precision, import_torch
 from promptflow_icl.lm.turns import thinking_switch
 from promptflow_icl.lm.worker import Job, Worker, compute
 from promptflow_icl.types import ModelInfo, Prompt, Reply, Request
 
 if TYPE_CHECKING:
     from promptflow_icl.lm.embedded.generation import Generator, Task
+    from promptflow_icl.lm.embedded.residual import ResidualStream
 
 
 class EmbeddedLM(Backend):
@@ -30,7 +31,9 @@ class EmbeddedLM(Backend):
         thinking: bool | None = None,
         concurrency: int = 32,
         timeout: float | None = None,
+        precision: Precision | None = None,
     ) -> None:
+        self._precision = precision
         self._name = name
         self._device = device
         self._mode = mode
@@ -52,11 +55,11 @@ class EmbeddedLM(Backend):
     @property
     def identity(self) -> str:
         model = self._loaded().model
-        return repr((model.version, model.info, self._thinking))
+        return repr((model.version, model.info, self.options))
 
     @property
     def options(self) -> Mapping[str, Any]:
-        return thinking_switch(self._thinking)
+        return {**thinking_switch(self._thinking), "precision": self._loaded().model.precision}
 
     def count_tokens(self, prompt: Prompt, /) -> int:
         return len(self._loaded().model.vocabulary.encode(prompt, self._thinking))
@@ -74,6 +77,12 @@ class EmbeddedLM(Backend):
             self._warned = True
             warnings.warn(task.warning, stacklevel=2)
         return self._worker.submit(task)
+
+    def residual_stream(self) -> ResidualStream:
+        model = self._loaded().model
+        from promptflow_icl.lm.embedded.residual import ResidualStream
+
+        return ResidualStream(model)
 
     def close(self) -> None:
         self._closed = True
@@ -94,5 +103,6 @@ class EmbeddedLM(Backend):
                     from promptflow_icl.lm.embedded.generation import Generator
                     from promptflow_icl.lm.embedded.model import load
 
-                    self._generator = Generator(load(self._name, self._device, self._mode))
+                    model = load(self._name, self._device, self._mode, self._precision)
+                    self._generator = Generator(model)
             return self._generator

@@ -12,16 +12,17 @@ import numpy as np
 import torch
 
 from promptflow_icl.errors import ContextOverflow, LMError
+from promptflow_icl.lm.embedded.batches import Prefill
 from promptflow_icl.lm.embedded.grammar import Grammars, Guide
 from promptflow_icl.lm.embedded.model import Model
-from promptflow_icl.lm.embedded.network import Prefill
-from promptflow_icl.lm.embedded.scoring import score, search_beams
+from promptflow_icl.lm.embedded.scoring import search_beams, split_candidates
 from promptflow_icl.lm.embedded.spelling import Speller
+from promptflow_icl.lm.embedded.tree import families
+from promptflow_icl.lm.hardware import exact
 from promptflow_icl.lm.transcript import THINK, THINKING_ROOM, Transcript
 from promptflow_icl.lm.worker import Job
 from promptflow_icl.types import Completion, Reply, Request, Usage
 
-_MAX_ROWS = 64
 # Enough of a prompt's end to hold an opening tag and the space after it.
 _TAIL_TOKENS = 10
 
@@ -36,6 +37,8 @@ class Task:
     # Tokens that the context has left for a sample.
     room: int
     timeout: float | None
+    # The tokens of each candidate, which follow `tokens`.
+    rests: list[list[int]] = field(default_factory=list)
     matcher: Any = None
     # The request's choices, by the spelling that the model can write.
     choices: dict[str, str] = field(default_factory=dict)
@@ -69,6 +72,8 @@ class Generator:
                 f"The prompt has {len(tokens):,} tokens, and {info.name} takes {context:,}."
             )
         task = Task(request, on_text, tokens, room, timeout)
+        if request.candidates:
+            task.tokens, task.rests = split_candidates(self.model, request, tokens)
         if speller := words.speller:
             task.warning = speller.check(request.prompt.essential)
             task.notes = speller.notes(str(request.prompt))
@@ -83,19 +88,43 @@ class Generator:
         """Finish or fail every job, each as soon as its own samples end."""
         try:
             with torch.inference_mode():
-                self._run(jobs)
+                self._score([job for job in jobs if job.item.rests])
+                self._generate([job for job in jobs if not job.item.rests])
         except (RuntimeError, MemoryError) as error:  # Mostly, out of memory.
             raise LMError(f"{self.model.info.name} failed: {error}") from error
 
-    def _run(self, jobs: Sequence[Job[Task, Reply]]) -> None:
+    def _score(self, jobs: Sequence[Job[Task, Reply]]) -> None:
+        network = self.model.network
+        groups = [[number] for number in range(len(jobs))]
+        if network.branches:
+            groups = families([job.item.tokens + job.item.rests[0] for job in jobs])
+        for group in ([jobs[number] for number in numbers] for numbers in groups):
+            for job in group:
+                job.item.started = time.monotonic()
+            pairs = [(job.item.tokens, rest) for job in group for rest in job.item.rests]
+            previous = exact.set(True)
+            try:
+                scored = network.likelihoods(pairs, lambda: any(list(map(_wanted, group))))  # noqa: B023
+            finally:
+                exact.reset(previous)
+            logprobs = iter(scored or ())
+            for job in group if scored else ():
+                task = job.item
+                own = [
+                    Completion(text, logprobs=next(logprobs)) for text in task.request.candidates
+                ]
+                usage = Usage(len(task.tokens) + sum(map(len, task.rests)), 0, 1)
+                job.finish(Reply(tuple(own), usage, notes=task.notes))
+
+    def _generate(self, jobs: Sequence[Job[Task, Reply]]) -> None:
         network = self.model.network
         budget = network.batch_bytes()
         rows: list[tuple[_Sample, Prefill]] = []
         for job in jobs:
             task, request = job.item, job.item.request
             task.started = time.monotonic()
-            if request.candidates or request.beams > 1:
-                self._run_alone(job)
+            if request.beams > 1:
+                self._search(job)
                 continue
             if not _wanted(job) or not (read := network.read(task.tokens, lambda: _wanted(job))):  # noqa: B023
                 continue
@@ -103,27 +132,18 @@ class Generator:
             task.samples = [_Sample(self, job, number) for number in range(count)]
             for sample in task.samples:
                 if sample.advance(read.logits):
-                    if rows and not _fit([*(prefill for _, prefill in rows), read], budget):
+                    if rows and not network.fits([*(own for _, own in rows), read], budget):
                         self._decode(rows)
                     rows.append((sample, read))
         if rows:
             self._decode(rows)
 
-    def _run_alone(self, job: Job[Task, Reply]) -> None:
+    def _search(self, job: Job[Task, Reply]) -> None:
         task, wanted = job.item, functools.partial(_wanted, job)
-        try:
-            if task.request.candidates:
-                result = score(self.model, task.request, task.tokens, wanted)
-            else:
-                [best], usage = search_beams(
-                    self.model, task.request, task.tokens, task.room, wanted
-                )
-                if speller := self.model.vocabulary.speller:
-                    best = replace(best, text=_respell(speller, task, best.text))
-                result = [best], usage
-        except LMError as error:
-            return job.fail(error)
-        return job.finish(Reply(tuple(result[0]), result[1], notes=task.notes)) if result else None
+        best, usage = search_beams(self.model, task.request, task.tokens, task.room, wanted)
+        if speller := self.model.vocabulary.speller:
+            best = replace(best, text=_respell(speller, task, best.text))
+        job.finish(Reply((best,), usage, notes=task.notes))
 
     def _decode(self, rows: list[tuple["_Sample", Prefill]]) -> None:
         batch = self.model.network.batch([prefill for _, prefill in rows])
@@ -216,12 +236,6 @@ def _wanted(job: Job[Task, Reply]) -> bool:
     if timeout is not None and time.monotonic() > job.item.started + timeout:
         job.fail(LMError(f"The model timed out at the deadline of {timeout:g} s. Raise timeout=."))
     return not job.future.done()
-
-
-def _fit(rows: Sequence[Prefill], budget: int) -> bool:
-    """Whether the padded batch fits in memory beside the prefills that it is copied from."""
-    sizes = {id(row): row.nbytes for row in rows}.values()
-    return len(rows) <= _MAX_ROWS and len(rows) * max(sizes) + sum(sizes) <= budget
 
 
 def _spell_choices(speller: Speller, choices: Sequence[str]) -> dict[str, str]:

@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 import torch
 
+from promptflow_icl.lm.embedded.tree import common_length
+
 # The keys and values of every layer in turn, each (1, heads, tokens, width).
 States: TypeAlias = list[Any]
 
@@ -25,8 +27,10 @@ class PrefixCache:
         self._max_bytes = max_bytes
         self._fresh: OrderedDict[bytes, States] = OrderedDict()
         self._proven: OrderedDict[bytes, States] = OrderedDict()
+        # The latest prompt serves to the very token, and needs no joining.
+        self._latest: tuple[list[int], States] = ([], [])
 
-    def find(self, tokens: Sequence[int]) -> States:
+    def find(self, tokens: list[int]) -> States:
         """The states of the longest known beginning of `tokens`; empty if there is none."""
         found: dict[bytes, States] = {}
         for name in _names(tokens):
@@ -35,9 +39,13 @@ class PrefixCache:
             found[name] = block
         # Later blocks go first: they are of no use without the earlier ones.
         self._proven.update(reversed(found.items()))
+        if (shared := common_length([tokens, self._latest[0]])) >= BLOCK * max(len(found), 1):
+            return [state[..., :shared, :] for state in self._latest[1]]
         return [torch.cat(parts, dim=-2) for parts in zip(*found.values(), strict=True)]
 
-    def add(self, tokens: Sequence[int], states: States) -> None:
+    def add(self, tokens: list[int], states: States) -> None:
+        if sum(state.nbytes for state in states) <= self._max_bytes // 2:
+            self._latest = (tokens, states)
         room = self._max_bytes // sum(state[..., :BLOCK, :].nbytes for state in states)
         for number, name in reversed(list(enumerate(_names(tokens)[:room]))):
             if name not in self._proven and name not in self._fresh:

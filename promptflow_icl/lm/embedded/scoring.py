@@ -4,41 +4,39 @@ from collections.abc import Callable
 
 import torch
 
-from promptflow_icl.errors import ContextOverflow
+from promptflow_icl.errors import ContextOverflow, LMError
 from promptflow_icl.lm.candidates import extended, shared_length
 from promptflow_icl.lm.embedded.model import Model
 from promptflow_icl.lm.transcript import Transcript
 from promptflow_icl.types import Completion, Prompt, Request, Usage
 
 
-def score(
-    model: Model, request: Request, tokens: list[int], wanted: Callable[[], bool]
-) -> tuple[list[Completion], Usage] | None:
-    """The prompt is read once for all the candidates. None if it stopped being `wanted`."""
+def split_candidates(
+    model: Model, request: Request, tokens: list[int]
+) -> tuple[list[int], list[list[int]]]:
+    """The tokens that are read once for all the candidates, and those that are scored for each."""
     words = model.vocabulary
     if model.network.seq2seq:
         if words.speller:
             words.speller.check(" ".join(request.candidates))
-        rests = [words.encode(Prompt(text), None) for text in request.candidates]
-    else:
-        wholes = [words.encode(p, False) for p in extended(request.prompt, request.candidates)]
-        shared = shared_length(tokens, wholes)
-        tokens, rests = wholes[0][:shared], [whole[shared:] for whole in wholes]
-        if (longest := max(map(len, wholes))) > (context := model.info.context or longest):
-            raise ContextOverflow(
-                f"A candidate takes the prompt to {longest:,} tokens, and {model.info.name} "
-                f"takes {context:,}."
-            )
-    if (read := model.network.read(tokens, wanted)) is None:
-        return None
-    scored = zip(request.candidates, model.network.likelihoods(tokens, read, rests), strict=True)
-    completions = [Completion(text, logprobs=logprobs) for text, logprobs in scored]
-    return completions, Usage(len(tokens) + sum(map(len, rests)), 0, 1)
+        return tokens, [words.encode(Prompt(text), None) for text in request.candidates]
+    wholes = [words.encode(p, False) for p in extended(request.prompt, request.candidates)]
+    if (longest := max(map(len, wholes))) > (context := model.info.context or longest):
+        raise ContextOverflow(
+            f"A candidate takes the prompt to {longest:,} tokens, and {model.info.name} "
+            f"takes {context:,}."
+        )
+    shared = shared_length(tokens, wholes)
+    if not all(whole[shared:] for whole in wholes):
+        raise LMError(
+            "A candidate needs a prompt before it, since a first token has no likelihood."
+        )
+    return wholes[0][:shared], [whole[shared:] for whole in wholes]
 
 
 def search_beams(
     model: Model, request: Request, tokens: list[int], room: int, wanted: Callable[[], bool]
-) -> tuple[list[Completion], Usage]:
+) -> tuple[Completion, Usage]:
     words, network = model.vocabulary, model.network
     start, tail = (1, []) if network.seq2seq else (len(tokens), tokens[-10:])
 
@@ -65,4 +63,4 @@ def search_beams(
     ).tolist()
     written = best[start:]
     completion = transcript(written).finish(written[-1] not in words.ends)
-    return [completion], Usage(len(tokens), len(written) * request.beams, 1)
+    return completion, Usage(len(tokens), len(written) * request.beams, 1)

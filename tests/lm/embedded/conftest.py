@@ -94,9 +94,7 @@ def tiny(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def float32(monkeypatch):
     """Exact comparisons need it, also on a CPU that has bfloat16."""
-    import torch
-
-    monkeypatch.setattr("promptflow_icl.lm.embedded.model.pick_dtype", lambda *_: torch.float32)
+    monkeypatch.setenv("ICL_PRECISION", "float32")
 
 
 @pytest.fixture

@@ -1,0 +1,104 @@
+"""Reading a model that someone else made: from the disk if it is there, with no code or pickle."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from promptflow_icl.errors import Error, LMUnavailable, needs_extra
+from promptflow_icl.lm.hardware import accelerate, import_torch, pick_device
+
+T = TypeVar("T")
+
+# These outrank a model's own configuration files, which could ask for the opposite.
+SAFE_WEIGHTS = {"use_safetensors": True, "weights_only": True}
+_HUB_SECONDS = 5
+
+
+def load_pretrained(name: str, role: str, read: Callable[..., T], witness: str) -> T:
+    """What `read(source, trust_remote_code=, local_files_only=)` gives for a name or folder.
+
+    The hub is not asked if its cache knows the file `witness`, and reading from it succeeds.
+    Call this with `worker.compute` held, as a worker's handler is.
+    """
+    from unittest import mock
+
+    from huggingface_hub import try_to_load_from_cache
+
+    def attempt(source: str, local: bool) -> T:
+        # Some layers of sentence-transformers turn to a pickle, and have no option against it.
+        with mock.patch("torch.load", side_effect=ValueError("some of its weights are pickled")):
+            return read(source, trust_remote_code=False, local_files_only=local)
+
+    # Otherwise transformers asks a service on the hub to convert weights that are pickled.
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
+    advice = "Give the name or folder of one that has safetensors weights and no code of its own."
+    folder = Path(name).expanduser()
+    if not folder.is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
+        raise LMUnavailable(f"Cannot load the {role}: there is no model folder at {name}.")
+    try:
+        if folder.is_dir():
+            return attempt(str(folder.resolve()), True)
+        if try_to_load_from_cache(name, witness):
+            try:
+                return attempt(name, True)
+            except (OSError, ValueError, TypeError):
+                pass  # Its download may have been cut short.
+        if not (online := _hub_answers(name)) and not try_to_load_from_cache(name, "config.json"):
+            advice = "Check the name and the network, or give the folder of a copy."
+            raise OSError("it is not on this machine, and the Hugging Face hub cannot be reached")
+        return attempt(name, not online)
+    except Error:
+        raise
+    except Exception as error:  # The hub, the parsers and torch each have errors of their own.
+        raise LMUnavailable(f"Cannot load the {role} '{name}': {_gist(error)}. {advice}") from error
+
+
+def load_encoder(kind: str, role: str, name: str, device: str | None, **options: Any) -> Any:
+    """A model of the sentence-transformers class `kind`, ready for inference."""
+    torch = import_torch(f"The {role}")
+    with needs_extra(f"The {role}"):
+        import sentence_transformers
+    weights = {"dtype": torch.float32, **SAFE_WEIGHTS}
+    options |= {"device": usable_device(torch, device), "model_kwargs": weights}
+
+    def read(source: str, **hub: bool) -> Any:
+        model = getattr(sentence_transformers, kind)(source, **options, **hub)
+        check_tokenizer(model.tokenizer)
+        return model
+
+    # Without modules.json, an embedder would be given mean pooling, and no error.
+    witness = "modules.json" if kind == "SentenceTransformer" else "tokenizer_config.json"
+    model = load_pretrained(name, role, read, witness)
+    accelerate(model)
+    return model
+
+
+def usable_device(torch: Any, device: str | None) -> str:
+    try:
+        torch.empty(1, device=(device := pick_device(torch, device)))
+    except (AssertionError, RuntimeError, ImportError) as error:
+        raise LMUnavailable(f"Device '{device}' cannot be used: {_gist(error)}.") from error
+    return device
+
+
+def check_tokenizer(tokenizer: Any) -> None:
+    """Without its files, transformers makes a tokenizer that reads every word as unknown."""
+    backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
+    if backend.get_vocab_size() <= len(backend.get_added_tokens_decoder()) + 1:
+        raise ValueError("it has no tokenizer files")
+
+
+def _hub_answers(name: str) -> bool:
+    """One short try. The libraries would retry each of a dozen files for half a minute."""
+    import huggingface_hub as hub
+
+    try:
+        hub.get_session().head(hub.hf_hub_url(name, "config.json"), timeout=_HUB_SECONDS)
+    except Exception:  # Its HTTP library differs between versions.
+        return False
+    return True
+
+
+def _gist(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".")[:300] or type(error).__name__
