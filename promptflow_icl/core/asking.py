@@ -23,7 +23,6 @@ from promptflow_icl.types import LM, Completion, Example, Prompt, Request
 _SHORT_VALUE_TOKENS, _TEXT_TOKENS, _RATIONALE_TOKENS = 64, 512, 384
 _ATTEMPTS = 2
 _MORE_ROOM = 4
-_MAX_STOPS = 4  # More is an error on OpenAI-compatible servers.
 _MOST_STANDING = 64
 
 # Scores that do not depend on the input, such as those that calibration divides by.
@@ -47,11 +46,15 @@ class Asking:
         self.step = predictor.taught(self.scope.lessons.get(trace.name), trace.name)
         self.form = self.step.form
         self.lm = current_lm() if self.step.lm is None else as_lm(self.step.lm)
+        self.info = self.lm.info
         self.draft = self.step.draft(inputs, self.scope.held_out)
+        if added := self.scope.instruction:
+            self.draft = replace(self.draft, instructions=f"{self.draft.instructions}\n{added}")
         self.inputs = {**self.form.signature.defaults, **self.draft.inputs}
         self.demos = self.step.demonstrations(self.draft)
         self.trace = trace
         self._was_empty = False
+        self._seed: int | None = None
         trace.source = self.step
 
     def ask(self, n: int = 1, on_text: Callable[[str], None] | None = None) -> list[Reading]:
@@ -59,9 +62,10 @@ class Asking:
         if self.draft.decide:
             return [Reading(self.draft.decide(self))]
         room, correction = self.step.max_tokens or self._usual_room(), ""
+        self._seed = None
         for attempt in range(_ATTEMPTS):
             # Room that nobody asked for should not push demonstrations out of a small context.
-            share = (self.lm.info.context or 0) // (2 if attempt else 8)
+            share = (self.info.context or 0) // (2 if attempt else 8)
             reserve = min(room, max(share, self.step.max_tokens or 0))
             fitted = self._fit(self.form, self.inputs, self.demos, room, reserve, correction)
             readings = self._sample(fitted, n, attempt, on_text)
@@ -70,6 +74,8 @@ class Asking:
             failed = readings[0]
             self._was_empty = not (failed.answer or failed.rationale)
             written = (failed.answer or failed.rationale or "")[:200]
+            # A stream cannot take back its start, so a try with more room must repeat it.
+            self._seed = self._seed if on_text and failed.cut else None
             if failed.cut:
                 room *= _MORE_ROOM
             else:
@@ -106,7 +112,7 @@ class Asking:
                 known.clear()
             scored = known[key] = self._send(request, fitted, None)
         if len(scored) != len(candidates) or not all(each.logprobs for each in scored):
-            raise LMError(f"{self.lm.info.name} cannot score candidates. Use vLLM or an hf: model.")
+            raise LMError(f"{self.info.name} cannot score candidates. Use vLLM or an hf: model.")
         return [each.logprobs for each in scored]
 
     def _fit(
@@ -121,7 +127,7 @@ class Asking:
         write = functools.partial(
             render.render,
             form,
-            self.lm.info.mode,
+            self.info.mode,
             instructions=self.draft.instructions if inputs or form is self.form else "",
             reason=self.draft.reason,
             correction=correction,
@@ -145,12 +151,12 @@ class Asking:
     ) -> list[Reading]:
         reason, stop = self.draft.reason, self.step.stop
         temperature = self.scope.temperature or self.step.temperature
-        request = self._request(fitted, whole=reason)
-        seed = self._seed(fitted.prompt) if temperature else attempt
-        request = replace(request, n=n, temperature=temperature, seed=seed)
+        if self._seed is None:
+            self._seed = self._new_seed(fitted.prompt) if temperature else attempt
+        request = self._request(fitted, whole=reason, n=n, temperature=temperature, seed=self._seed)
         # A stop that came before the answer, as in "Answer:\n", is left to the parser this time.
         if self._was_empty:
-            request = replace(request, stop=render.stops(self.form, self.lm.info.mode)[:_MAX_STOPS])
+            request = replace(request, stop=render.stops(self.form, self.info.mode))
         if self.draft.beams > 1:
             request = replace(request, beams=self.draft.beams, temperature=0.0, constraint=None)
             on_text = None
@@ -181,7 +187,7 @@ class Asking:
 
         return on_piece
 
-    def _seed(self, prompt: Prompt) -> int:
+    def _new_seed(self, prompt: Prompt) -> int:
         if self.scope.seed is None:
             return secrets.randbits(30)
         return spread(self.scope.seed, next(self.scope.draws[hash(prompt)]))
@@ -191,16 +197,16 @@ class Asking:
         completion = self._send(self._request(fitted, whole=False), fitted, None)[0]
         return replace(parse(self.form, completion, stop=self.step.stop), rationale=rationale)
 
-    def _request(self, fitted: Fitted, *, whole: bool) -> Request:
+    def _request(self, fitted: Fitted, *, whole: bool, **sampling: Any) -> Request:
         """For a rationale and its answer (`whole`), or for the answer alone."""
-        mode = self.lm.info.mode
-        # The step's own stops end its answer, so they must not cut the rationale before it.
-        stop = (*(() if whole else self.step.stop), *render.stops(self.form, mode))
+        mode = self.info.mode
         return Request(
             prompt=fitted.prompt,
             max_tokens=fitted.max_tokens,
-            stop=stop[:_MAX_STOPS],
+            # The step's own stops end its answer, so they must not cut the rationale before it.
+            stop=(*(() if whole else self.step.stop), *render.stops(self.form, mode)),
             constraint=None if whole else render.constraint(self.form, fitted.prompt, mode),
+            **sampling,
         )
 
     def _send(
@@ -215,5 +221,5 @@ class Asking:
         for meter in self.scope.meters:
             meter.append(reply.usage)
         if not reply.completions:
-            raise LMError(f"{self.lm.info.name} sent a reply with no samples.")
+            raise LMError(f"{self.info.name} sent a reply with no samples.")
         return reply.completions

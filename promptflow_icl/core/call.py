@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -64,7 +63,7 @@ class Stack:
             trace.value, trace.rationale = reading.value, reading.rationale
         else:
             bound = inspect.BoundArguments(inspect.signature(self.body), dict(inputs))
-            with nullcontext() if on_text is current().on_text else within(on_text=on_text):
+            with within(on_text=on_text):
                 trace.value = self.body(*bound.args, **bound.kwargs)
         return trace.value
 
@@ -147,5 +146,4 @@ class Call:
         except ParseError as error:
             trace.discarded = True
             return error
-        steps = [step for step in trace.walk(kept=True) if step.kind == "model"]
-        return Sample(trace.value, steps[-1].rationale if steps else None, trace)
+        return Sample(trace.value, trace.last_step.rationale, trace)

@@ -1,5 +1,6 @@
 """A request before it is rendered: what request edits work on."""
 
+import functools
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -39,10 +40,15 @@ class Draft:
             return True
         if "origin" in demo.metadata and demo.metadata["origin"] == digest(self.held_out.inputs):
             return False
-        held = self.held_out.inputs
+        shown, (asked, held) = _texts(demo.inputs), self._cases
+        if shown and (shown.items() <= asked.items() or shown.items() <= held.items()):
+            return False
         # A program may hand its inputs on under other names, and with others beside them.
-        shown, own = (set(_texts(inputs).values()) for inputs in (demo.inputs, held))
-        return not (same_case(demo, self.inputs) or same_case(demo, held) or set() < own <= shown)
+        return not set() < set(held.values()) <= set(shown.values())
+
+    @functools.cached_property
+    def _cases(self) -> tuple[dict[str, str], dict[str, str]]:
+        return _texts(self.inputs), _texts(self.held_out.inputs if self.held_out else {})
 
 
 @dataclass(frozen=True)
@@ -61,8 +67,12 @@ def same_case(demo: Example, inputs: Mapping[str, Any]) -> bool:
 
 
 def _texts(inputs: Mapping[str, Any]) -> dict[str, str]:
-    given = ((name, value) for name, value in inputs.items() if not _is_passages(value))
-    return {name: " ".join(show(value).casefold().split()) for name, value in given}
+    return {name: _gist(show(value)) for name, value in inputs.items() if not _is_passages(value)}
+
+
+@functools.lru_cache(maxsize=256)  # Every call of an evaluation looks at the same demonstrations.
+def _gist(text: str) -> str:
+    return " ".join(text.casefold().split())
 
 
 def _is_passages(value: Any) -> bool:

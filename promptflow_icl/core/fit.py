@@ -13,6 +13,8 @@ from promptflow_icl.types import LM, Example, Prompt
 # Upper bounds on what a chat template adds: for each turn, and for its own system text.
 _TURN_TOKENS, _TEMPLATE_TOKENS = 16, 128
 _LEAST_ROOM, _LEAST_PASSAGE = 16, 32
+# Past this, an input is refused without the minutes that tokenizing it could take.
+_MOST_CHARACTERS_A_TOKEN = 64
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,11 @@ def fit(
     shares_context = lm.info.mode != "seq2seq"
     if context is None or _most_tokens(prompt) + max_tokens * shares_context <= context:
         return Fitted(prompt, max_tokens, len(demos))
+    if (length := len(prompt.essential)) > _MOST_CHARACTERS_A_TOKEN * context:
+        raise ContextOverflow(
+            f"The inputs of step '{step}' have {length:,} characters, and the model takes "
+            f"{context:,} tokens. Shorten them, or search them as passages."
+        )
 
     ranked = ((rank, name) for name in passage_inputs for rank in range(len(inputs[name] or ())))
     passages = sorted(ranked, reverse=True)

@@ -81,17 +81,17 @@ class Predictor:
 
     def demonstrations(self, draft: Draft) -> list[Example]:
         """In prompt order. Fixed ones go before neighbours, so that a prefix cache covers them."""
-        given = [
-            demo
-            for demo in (*draft.demos, *draft.neighbours)
-            if not any(same_case(demo, traced.inputs) for traced in self.traced)
-        ]
+        fixed, near = draft.demos, draft.neighbours
+        for traced in self.traced:
+            fixed, near = (
+                tuple(demo for demo in demos if not same_case(demo, traced.inputs))
+                for demos in (fixed, near)
+            )
         inputs = self.form.signature.types.keys() - self.form.signature.defaults.keys()
 
         def is_whole(demo: Example) -> bool:
             return inputs <= demo.inputs.keys() and bool(demo.rationale or not draft.reason)
 
-        fixed = sum(any(demo is own for own in draft.demos) for demo in given)
         # Whole examples go last: they show the model exactly what it is about to write.
-        ordered = sorted([*given[:fixed], *self.traced, *given[fixed:]], key=is_whole)
+        ordered = sorted([*fixed, *self.traced, *near], key=is_whole)
         return list(filter(draft.allows, ordered))

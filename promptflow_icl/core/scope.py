@@ -7,10 +7,10 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from contextvars import ContextVar, Token
 from itertools import count
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from promptflow_icl.core.cancel import Canceller
 from promptflow_icl.core.lesson import Lesson
@@ -27,24 +27,25 @@ class Meter(list[Usage]):
         return sum(usage.total_tokens for usage in self)
 
 
-@dataclass(frozen=True)
-class Scope:
+class Scope(NamedTuple):
     lm: LM | None = None
     seed: int | None = None
     # How often each prompt was sampled under this seed, so that asking again gives something new.
-    draws: defaultdict[int, Iterator[int]] = field(default_factory=lambda: defaultdict(count))
+    draws: defaultdict[int, Iterator[int]] = defaultdict(count)  # noqa: RUF012
     # Set by a vote over whole runs, for every call inside.
     temperature: float | None = None
     path: str = ""
     trace: Trace | None = None
-    lessons: Mapping[str, Lesson] = field(default_factory=dict)
+    lessons: Mapping[str, Lesson] = MappingProxyType({})
     # The example being evaluated or bootstrapped, which must not be its own demonstration.
     held_out: Example | None = None
     previewing: bool = False
+    # A user's own instruction, which follows that of each model step.
+    instruction: str = ""
     # Takes the answer so far from the running program, if its caller streams it.
     on_text: Callable[[str], None] | None = None
     meters: tuple[Meter, ...] = ()
-    canceller: Canceller = field(default_factory=Canceller)
+    canceller: Canceller = Canceller()
 
 
 _scope: ContextVar[Scope] = ContextVar("promptflow_icl", default=Scope())  # noqa: B039 (frozen)
@@ -53,11 +54,15 @@ _configured: LM | None = None
 current = _scope.get
 
 
-@contextmanager
-def within(**changes: Any) -> Iterator[None]:
+def _enter(changes: dict[str, Any]) -> Token[Scope]:
     if "seed" in changes:
         changes["draws"] = defaultdict(count)
-    token = _scope.set(replace(current(), **changes))
+    return _scope.set(current()._replace(**changes))
+
+
+@contextmanager
+def within(**changes: Any) -> Iterator[None]:
+    token = _enter(changes)
     try:
         yield
     finally:
@@ -71,14 +76,14 @@ def tracing(trace: Trace, **changes: Any) -> Iterator[Trace]:
     scope.canceller.check()
     if scope.trace is not None:
         scope.trace.children.append(trace)
-    started = time.perf_counter()
+    started, token = time.perf_counter(), _enter({"trace": trace, "path": trace.name, **changes})
     try:
-        with within(trace=trace, path=trace.name, **changes):
-            yield trace
+        yield trace
     except Exception as error:
         trace.error = f"{type(error).__name__}: {error}"
         raise
     finally:
+        _scope.reset(token)
         trace.seconds = time.perf_counter() - started
 
 
@@ -122,9 +127,8 @@ def _connect_once(spec: str) -> LM:
 
 
 def current_lm() -> LM:
-    for lm in (current().lm, _configured, os.environ.get("ICL_LM") or None):
-        if lm is not None:
-            return as_lm(lm)
+    if lm := current().lm or _configured or os.environ.get("ICL_LM"):
+        return as_lm(lm)
     raise LMUnavailable(
         "No model is set. Use icl.using(lm=SPEC), icl.configure(lm=SPEC) or the ICL_LM variable; "
         f"a thread that you start yourself does not inherit icl.using.\n{SPEC_HELP}"

@@ -21,7 +21,7 @@ from promptflow_icl.core.stream import stream
 from promptflow_icl.core.threads import DEFAULT_CONCURRENCY, as_finished, awaited
 from promptflow_icl.core.trace import Run
 from promptflow_icl.core.tunable import Origin, retuned
-from promptflow_icl.errors import FATAL, DataError, DefinitionError
+from promptflow_icl.errors import FATAL, Cancelled, DataError, DefinitionError
 from promptflow_icl.files import PathLike
 from promptflow_icl.progress import progress
 from promptflow_icl.template.signature import Signature
@@ -119,7 +119,7 @@ class Step(Generic[P, R]):
         rows = list(rows)
         for row in rows:
             self.arguments((), row)
-        results: list[Any] = [None] * len(rows)
+        results: list[Any] = [Cancelled("The run stopped before this row.")] * len(rows)
         failures: dict[int, Exception] = {}
         outcomes = as_finished(lambda row: self._run((), row).value, rows, concurrency)
         show = current().trace is None

@@ -10,6 +10,7 @@ from promptflow_icl.core.scope import current
 from promptflow_icl.core.threads import spawn
 from promptflow_icl.core.trace import Run
 from promptflow_icl.errors import ParseError
+from promptflow_icl.lm.transcript import END_THINK
 from promptflow_icl.template.render import show
 
 
@@ -34,11 +35,15 @@ def stream(call: Callable[[Callable[[str], None]], Run[Any]]) -> Iterator[str]:
                 if len(text) > len(sent) and text.startswith(sent):
                     yield text[len(sent) :]
                     sent = text
-            value = outcome.result().value
+            value, trace = outcome.result().value, outcome.result().trace
         # What a program has said stands for a value that is not text.
         answer = sent if sent and not isinstance(value, str) else show(value)
         if not answer.startswith(sent):
-            raise ParseError(f"The streamed text was not the answer, which is {answer[:200]!r}.")
+            if not any(END_THINK in x.reply.completions[0].text for x in trace.last_step.exchanges):
+                raise ParseError(f"The streamed text was not the answer, {answer[:200]!r}.")
+            # Nothing marked that text as a thought until it ended, so its end is marked too.
+            yield END_THINK
+            sent = ""
         if answer != sent:
             yield answer[len(sent) :]
 

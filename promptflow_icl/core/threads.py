@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from promptflow_icl.core.cancel import Canceller
 from promptflow_icl.core.scope import current, within
 from promptflow_icl.errors import DefinitionError
+from promptflow_icl.lm.backend import patient
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -31,9 +32,13 @@ def check_count(name: str, value: int, least: int = 1, most: int | None = None) 
         raise DefinitionError(f"{name} is {value:,}, and the limit is {most:,}.")
 
 
-def _in_scope(work: Callable[..., R], canceller: Canceller) -> Callable[..., R]:
+def _in_scope(
+    work: Callable[..., R], canceller: Canceller, *, waits: bool = False
+) -> Callable[..., R]:
     with within(canceller=canceller):
         context = contextvars.copy_context()
+    if waits:
+        context.run(patient.set, True)
     return lambda *arguments: context.copy().run(work, *arguments)
 
 
@@ -61,7 +66,7 @@ def as_finished(
     """
     check_count("concurrency", limit, most=MAX_CONCURRENCY)
     canceller = Canceller()
-    scoped = _in_scope(work, canceller)
+    scoped = _in_scope(work, canceller, waits=current().trace is None)
     waiting: queue.SimpleQueue[tuple[int, T] | None] = queue.SimpleQueue()
     finished: queue.SimpleQueue[tuple[int, Future[R]]] = queue.SimpleQueue()
 
@@ -90,8 +95,8 @@ def as_finished(
 
 def each(work: Callable[[T], R], items: list[T], limit: int = DEFAULT_CONCURRENCY) -> list[R]:
     """The results in order. The first error cancels the rest."""
-    if len(items) == 1:
-        return [work(items[0])]
+    if len(items) <= 1:
+        return list(map(work, items))
     with closing(as_finished(work, items, limit)) as outcomes:
         results = {position: outcome.result() for position, outcome in outcomes}
     return [results[position] for position in range(len(items))]

@@ -60,6 +60,12 @@ class Trace:
                 yield from child.walk(kept=kept)
 
     @property
+    def last_step(self) -> Trace:
+        """The last model step that had a part in the result; an empty one if there was none."""
+        steps = [trace for trace in self.walk(kept=True) if trace.kind == "model"]
+        return steps[-1] if steps else Trace(self.name, "model", {})
+
+    @property
     def usage(self) -> Usage:
         return sum((x.reply.usage for trace in self.walk() for x in trace.exchanges), Usage())
 
@@ -134,8 +140,7 @@ class Run(Generic[R_co]):
     @property
     def rationale(self) -> str | None:
         """The reasoning of the last model step; under a vote, of the winning sample."""
-        steps = [trace for trace in self.trace.walk(kept=True) if trace.kind == "model"]
-        return steps[-1].rationale if steps else None
+        return self.trace.last_step.rationale
 
     @property
     def votes(self) -> dict[Any, int]:
@@ -148,8 +153,7 @@ class Run(Generic[R_co]):
     @property
     def probabilities(self) -> dict[Any, float]:
         """What `rank` gave each candidate in the last model step, likeliest first."""
-        steps = [trace for trace in self.trace.walk(kept=True) if trace.kind == "model"]
-        return dict(steps[-1].probabilities) if steps else {}
+        return dict(self.trace.last_step.probabilities)
 
     @property
     def passages(self) -> list[Passage]:

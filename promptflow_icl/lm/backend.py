@@ -1,15 +1,18 @@
 """What `connect` gives: a language model that can be closed."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
+from contextvars import ContextVar
 from typing import Any, Self
 
 from promptflow_icl.errors import DefinitionError
-from promptflow_icl.types import ModelInfo, Prompt, Reply, Request
+from promptflow_icl.types import LM
+
+# Set in a run over many inputs, which waits for a server that restarts. A lone call does not.
+patient = ContextVar("patient", default=False)
 
 
-class Backend(ABC):
+class Backend(LM):
     """The `LM` protocol, and a context manager."""
 
     reopen: Callable[[], "Backend"] | None = None
@@ -22,10 +25,6 @@ class Backend(ABC):
 
     @property
     @abstractmethod
-    def info(self) -> ModelInfo: ...
-
-    @property
-    @abstractmethod
     def identity(self) -> str:
         """Everything but the request that decides a reply. It holds no key."""
 
@@ -33,14 +32,6 @@ class Backend(ABC):
     def options(self) -> Mapping[str, Any]:
         """Those of the caller's options that change a reply."""
         return {}
-
-    @abstractmethod
-    def count_tokens(self, prompt: Prompt, /) -> int: ...
-
-    @abstractmethod
-    def submit(
-        self, request: Request, on_text: Callable[[str], None] | None = None, /
-    ) -> Future[Reply]: ...
 
     @abstractmethod
     def close(self) -> None:

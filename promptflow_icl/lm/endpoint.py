@@ -1,27 +1,28 @@
 """JSON over HTTP to one server: its key, retries, deadlines and limit on requests in flight."""
 
 import asyncio
-import atexit
-import base64
 import contextlib
+import contextvars
 import json
 import math
 import os
 import random
 import re
 import time
+import warnings
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
-from urllib.parse import quote
 
 import aiohttp
 import httpx
 from httpx_aiohttp import AiohttpTransport
 
-from promptflow_icl.errors import ContextOverflow, DefinitionError, LMError, LMUnavailable
+from promptflow_icl.errors import ContextOverflow, LMError, LMUnavailable
 from promptflow_icl.lm import loop
+from promptflow_icl.lm.address import credentials, parse_address
+from promptflow_icl.lm.backend import patient
 
 T = TypeVar("T")
 
@@ -30,18 +31,24 @@ CONCURRENCY = 64
 _ATTEMPTS = 5
 _FIRST_PAUSE = 0.25
 _FIRST_CONNECT_SECONDS = 3.0
+# Connections beyond the slots, for counting tokens.
+_SPARE_CONNECTIONS = 32
 _OVERFLOW = re.compile(
     r"maximum (context|model) length|context[ _](length|size|window)|max_tokens must be at least 1",
     re.IGNORECASE,
 )
-
-_clients: set[httpx.AsyncClient] = set()
+# The transport lets some of aiohttp's errors through, as for a reply that is not HTTP.
+TRANSPORT_ERRORS = (httpx.HTTPError, aiohttp.ClientError)
 
 
 class Rejected(LMError):
     """The server refused the request, and would refuse it again."""
 
     status = 400
+
+
+class Forbidden(LMUnavailable):
+    """The server wants a key, or another one."""
 
 
 class Garbled(Exception):
@@ -57,16 +64,23 @@ class Endpoint:
         api_key: str | None = None,
         timeout: float = TIMEOUT,
         concurrency: int = CONCURRENCY,
+        may_restart: bool = True,
     ) -> None:
-        address = _parse(url)
+        address = parse_address(url)
         bare = str(address.copy_with(username=None, password=None)).rstrip("/")
         self.url = re.sub(r"/v1(/models|/embeddings|(/chat)?/completions)?$", "", bare)
-        self._headers, self.secrets = _credentials(address, api_key)
-        self._timeout = timeout
+        headers, self.secrets = credentials(address, api_key)
+        self._headers = httpx.Headers(headers)
+        self._timeout, self._may_restart = timeout, may_restart
         self._slots = asyncio.Semaphore(concurrency)
-        self._client: httpx.AsyncClient | None = None
+        self._limits = httpx.Limits(
+            max_connections=concurrency + _SPARE_CONNECTIONS, keepalive_expiry=4
+        )
+        self._transport: AiohttpTransport | None = None
         self._urls: dict[str, httpx.URL] = {}
         self._last_success = -math.inf
+        # Whether the last attempt found nothing that listens.
+        self._gone = False
         self._closed = False
         self._process = 0
 
@@ -107,21 +121,21 @@ class Endpoint:
             asked_pause = 0.0
             try:
                 async with contextlib.aclosing(await self._send(path, body)) as response:
+                    self._gone = False
                     if response.is_success:
                         result = await read(response)
                         self._last_success = time.monotonic()
                         return result
                     status = response.status_code
                     problem = f"answered {status}: {self._message(await response.aread())}"
-                    if status < 500 and status not in (408, 429):
+                    if status == 501 or (status < 500 and status not in (408, 429)):
                         raise self._refusal(path, status, problem)
                     asked_pause = _retry_after(response.headers.get("retry-after", ""))
-            # The transport lets some of aiohttp's errors through, as for a reply that is not HTTP.
-            except (httpx.HTTPError, aiohttp.ClientError, Garbled) as error:
+            except (*TRANSPORT_ERRORS, Garbled) as error:
                 cause = re.sub(r" ssl:<.*?>", "", self.redact(str(error)))[:500].rstrip(".")
                 problem = f"failed: {cause or type(error).__name__}"
-                if self._last_success < 0 and _never_connected(error):
-                    raise self._failure("", f"cannot be reached: {cause}") from None
+                if _never_connected(error):
+                    asked_pause = self._unreachable(cause)
             # A server that names a time is busy, not broken, so it has until the deadline.
             failures += not asked_pause
             pause = asked_pause + _FIRST_PAUSE * 2 ** max(failures - 1, 0) * random.uniform(0.5, 1)
@@ -139,21 +153,19 @@ class Endpoint:
 
     def close(self) -> None:
         self._closed = True
-        if self._client is not None:
-            loop.run(_close(self._client))
+        if self._transport is not None:
+            self._release()
 
     async def _send(self, path: str, body: Mapping[str, Any] | None) -> httpx.Response:
         if self._closed:
             raise LMUnavailable(f"The connection to {self.url} was closed. Connect again.")
-        if self._client is None:
-            # The slots are the only limit. Loading certificates is slow, and only TLS uses them.
-            transport = AiohttpTransport(
-                verify=self.url.startswith("https"),
-                limits=httpx.Limits(max_connections=None, keepalive_expiry=4),
-            )
-            self._client = httpx.AsyncClient(transport=transport, timeout=None)
-            _clients.add(self._client)
-            weakref.finalize(self, _close_soon, self._client).atexit = False
+        if self._transport is None:
+            # Loading certificates is slow, and only TLS uses them.
+            self._transport = AiohttpTransport(self.url.startswith("https"), limits=self._limits)
+            # The caller's context holds its model, and so would keep this endpoint alive.
+            holder = contextvars.Context().run(loop.spawn, _hold(self._transport))
+            self._release = weakref.finalize(self, holder.cancel)
+            self._release.atexit = False  # The loop cancels all its tasks then.
         if path not in self._urls:
             self._urls[path] = httpx.URL(self.url + path)
         connect = _FIRST_CONNECT_SECONDS if self._last_success < 0 else None
@@ -164,7 +176,20 @@ class Endpoint:
             content=None if body is None else json.dumps(body).encode(),
             extensions={"timeout": {"connect": connect}},
         )
-        return await self._client.send(request, stream=True)
+        # An AsyncClient would add only cookies and redirects, for a sixth more CPU.
+        return await self._transport.handle_async_request(request)
+
+    def _unreachable(self, cause: str) -> float:
+        """The seconds to wait for a server that has gone, without counting a failure."""
+        if self._last_success < 0:
+            raise self._failure("", f"cannot be reached: {cause}") from None
+        was_gone, self._gone = self._gone, True
+        if not (self._may_restart and patient.get()):
+            return 0.0
+        if not was_gone:
+            waiting = f"Waiting up to {self._timeout:g} s for it to come back."
+            warnings.warn(f"{self.url} has stopped answering. {waiting}", stacklevel=1)
+        return 4 * _FIRST_PAUSE
 
     def _message(self, body: bytes) -> str:
         """The server's own words, from any of the usual shapes of an error."""
@@ -181,7 +206,7 @@ class Endpoint:
     def _refusal(self, path: str, status: int, problem: str) -> LMError:
         message = f"{self.url}{path} {problem}."
         if status in (401, 403):
-            return LMUnavailable(f"{message} Give the server's key in api_key= or ICL_API_KEY.")
+            return Forbidden(f"{message} Give the server's key in api_key= or ICL_API_KEY.")
         if status == 413 or _OVERFLOW.search(problem):
             return ContextOverflow(message)
         error = Rejected(message)
@@ -190,7 +215,7 @@ class Endpoint:
 
     def _failure(self, path: str, problem: str) -> LMError:
         message = f"{self.url}{path} {problem}."
-        if self._last_success >= 0:
+        if self._last_success >= 0 and not self._gone:
             return LMError(message)
         return LMUnavailable(
             f"{message} Check the address, or start a server with `vllm serve MODEL`. "
@@ -211,40 +236,6 @@ def parse_object(data: str | bytes) -> dict[str, Any]:
     raise Garbled("the reply is not a JSON object")
 
 
-def _parse(url: str) -> httpx.URL:
-    with contextlib.suppress(httpx.InvalidURL, ValueError):
-        address = httpx.URL(url)
-        plain = not (address.query or address.fragment or "@" in address.path)
-        host = re.fullmatch(r"[\w.:-]+", address.host) and (address.port or 0) < 2**16
-        if address.scheme in ("http", "https") and host and plain:
-            return address
-    # The address is not repeated: a broken one can hold a key anywhere.
-    raise DefinitionError(
-        "The server's address is not valid. It looks like http://host:8000, with no query; "
-        "a key goes in api_key= or ICL_API_KEY."
-    )
-
-
-def _credentials(address: httpx.URL, api_key: str | None) -> tuple[dict[str, str], list[str]]:
-    """The headers of every request, and each spelling of the secret in them, longest first."""
-    headers = {"content-type": "application/json", "user-agent": "promptflow_icl"}
-    if address.userinfo and api_key:
-        raise DefinitionError("Give a password in the address or an api_key, not both.")
-    if address.userinfo:
-        token = base64.b64encode(f"{address.username}:{address.password}".encode()).decode()
-        headers["authorization"] = f"Basic {token}"
-        secrets = [token, address.password or address.username]
-    elif key := (api_key or os.environ.get("ICL_API_KEY", "")).strip():
-        if not (key.isascii() and key.isprintable()):
-            raise DefinitionError("The API key holds a line break or a character outside ASCII.")
-        headers["authorization"] = f"Bearer {key}"
-        secrets = [key]
-    else:
-        secrets = []
-    forms = {form for s in secrets for form in (s, quote(s, safe=""), json.dumps(s)[1:-1]) if form}
-    return headers, sorted(forms, key=len, reverse=True)
-
-
 def _never_connected(error: Exception) -> bool:
     # The transport also says ConnectError when the server hangs up after reading the request.
     refused = isinstance(error.__cause__, aiohttp.ClientConnectorError)
@@ -259,18 +250,7 @@ def _retry_after(header: str) -> float:
     return 0.0
 
 
-async def _close(client: httpx.AsyncClient) -> None:
-    await client.aclose()
-    _clients.discard(client)
-
-
-def _close_soon(client: httpx.AsyncClient) -> None:
-    if client in _clients:
-        loop.spawn(_close(client))
-
-
-@atexit.register
-def _close_all() -> None:
-    for client in list(_clients):
-        with contextlib.suppress(TimeoutError):
-            loop.spawn(_close(client)).result(timeout=0.5)
+async def _hold(transport: AiohttpTransport) -> None:
+    """Closes the transport's connections when it is cancelled."""
+    async with transport:
+        await asyncio.Future()

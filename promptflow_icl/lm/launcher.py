@@ -17,7 +17,7 @@ from typing import IO, Any
 
 import httpx
 
-from promptflow_icl.errors import DefinitionError, LMError, LMUnavailable, MissingExtra
+from promptflow_icl.errors import DefinitionError, LMError, LMUnavailable, needs_extra
 from promptflow_icl.lm.endpoint import CONCURRENCY, TIMEOUT, Endpoint
 from promptflow_icl.lm.server import ServerLM
 from promptflow_icl.progress import progress
@@ -45,7 +45,8 @@ class LaunchedLM(ServerLM):
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
         key = api_key or os.environ.get("ICL_API_KEY") or os.environ.get("VLLM_API_KEY")
-        super().__init__(Endpoint(f"http://127.0.0.1:{port}", key, timeout, concurrency), **options)
+        url = f"http://127.0.0.1:{port}"
+        super().__init__(Endpoint(url, key, timeout, concurrency, may_restart=False), **options)
 
         command = [_find_vllm(), "serve", *arguments, "--host", "127.0.0.1", "--port", str(port)]
         environment = {**os.environ, "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
@@ -81,7 +82,7 @@ class LaunchedLM(ServerLM):
         except LMError:
             if self._process.poll() is None or self._log.closed:
                 raise
-            raise LMError(f"vLLM has stopped. {self._tail()}") from None
+            raise LMUnavailable(f"vLLM has stopped. {self._tail()}") from None
 
     def _await_health(self) -> None:
         give_up = time.monotonic() + _START_SECONDS
@@ -122,10 +123,8 @@ def _find_vllm() -> str:
     # The environment that this Python belongs to may not be activated.
     found = shutil.which("vllm") or shutil.which("vllm", path=Path(sys.executable).parent)
     if found is None:
-        raise MissingExtra(
-            "vllm:MODEL needs the `vllm` command. "
-            'In a clone of promptflow_icl, run: pip install ".[vllm]"'
-        )
+        with needs_extra("vllm:MODEL", "vllm"):
+            raise ModuleNotFoundError(name="the vllm command")
     return found
 
 

@@ -9,8 +9,8 @@ from promptflow_icl.lm.candidates import extended, shared_length
 from promptflow_icl.lm.served import Served
 from promptflow_icl.types import Completion, Prompt, Reply, Request, Usage
 
-_MAX_NAMED_TOKENS = 20
-_MAX_PROMPTS = 1024
+# The most that vLLM takes in one request.
+_MAX_NAMED_TOKENS, _MAX_PROMPTS = 128, 1024
 
 
 async def score(
@@ -44,7 +44,7 @@ async def _next_token(
     """One-token labels take one pass, which the prefix cache covers. An echo skips that cache."""
     ids = [whole[-1] for whole in wholes]
     body = {"model": served.name, "prompt": wholes[0][:-1], "max_tokens": 1, "temperature": 0}
-    body |= {"logprobs": len(ids), "logprob_token_ids": ids, "return_tokens_as_token_ids": True}
+    body |= {"logprobs": 1, "logprob_token_ids": ids, "return_tokens_as_token_ids": True}
     reply = await served.endpoint.json("/v1/completions", body)
     [found] = reply["choices"][0]["logprobs"]["top_logprobs"]
     if any(f"token_id:{id_}" not in found for id_ in ids):  # An older vLLM ignores the field.

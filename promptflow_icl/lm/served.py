@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from promptflow_icl.errors import LMError, LMUnavailable
-from promptflow_icl.lm.endpoint import Endpoint, Rejected
+from promptflow_icl.lm.endpoint import Endpoint, Forbidden, Rejected
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Served:
             except LMError as error:
                 # A gateway in front of vLLM hides or forbids the routes that it does not know.
                 hidden = isinstance(error, Rejected) and error.status in (404, 405)
-                if self.is_vllm and not (hidden or isinstance(error, LMUnavailable)):
+                if self.is_vllm and not (hidden or isinstance(error, Forbidden)):
                     raise
             self._tokenizes = False
         return None
@@ -64,10 +64,11 @@ async def find_model(endpoint: Endpoint, name: str | None) -> Served:
     }
     names = [endpoint.redact(served) for served in cards]
     if name is None:
-        if len(cards) != 1:
+        # vLLM lists one model once for each name that it was given.
+        if len({str(card.get("root") or own) for own, card in cards.items()}) != 1:
             served = ", ".join(names) or "no model by name"
             raise LMUnavailable(f"{endpoint.url} serves {served}. Choose one with model=.")
-        [name] = cards
+        name = next(iter(cards))
     card = cards.get(name, {})
     # A LoRA adapter has the context of its parent.
     length = card.get("max_model_len") or cards.get(card.get("parent", ""), {}).get("max_model_len")

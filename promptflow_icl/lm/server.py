@@ -14,7 +14,7 @@ from promptflow_icl.lm.backend import Backend
 from promptflow_icl.lm.endpoint import Endpoint, Rejected
 from promptflow_icl.lm.scoring import score
 from promptflow_icl.lm.served import Served, find_model
-from promptflow_icl.lm.transcript import THINK, THINKING_ROOM, Transcript
+from promptflow_icl.lm.transcript import END_THINK, THINK, THINKING_ROOM, Transcript
 from promptflow_icl.lm.turns import chat_arguments, thinking_switch
 from promptflow_icl.types import Completion, Message, ModelInfo, Prompt, Reply, Request, Usage
 
@@ -26,6 +26,8 @@ _OPTIONAL_FIELDS = {
     *("continue_final_message", "add_generation_prompt"),
 }
 _GREETING = Prompt(messages=(Message("user", "Hello"),))
+# vLLM shows its chat template. Elsewhere, only a thought's end shows that the template opens one.
+_PROBE_TOKENS, _BLIND_PROBE_TOKENS = 4, 256
 
 
 class ServerLM(Backend):
@@ -55,7 +57,8 @@ class ServerLM(Backend):
         self._takes_system = True
         self._unknown_fields: set[str] = set()
         # A key like "EMPTY" is also a word that a right answer may hold.
-        self._masks = {key: "***" for key in endpoint.secrets if len(key) > 7 and not key.isalpha()}
+        masks = {key: "***" for key in endpoint.secrets if len(key) > 7 and not key.isalpha()}
+        self._replacements = wire.REJOINED | masks
 
     def __repr__(self) -> str:
         return f"<model at {self._endpoint.url}>"
@@ -110,13 +113,15 @@ class ServerLM(Backend):
                 if self._mode == "chat" and served.is_vllm:
                     body = {**self._prompt_fields(_GREETING, True), "return_token_strs": True}
                     tokens = (await served.tokenize(body) or {}).get("token_strs") or []
-                    self._opens_thought = THINK in tokens[-2:]
+                    ending = "".join(map(str, tokens[-8:])).rpartition(END_THINK)[2]
+                    self._opens_thought |= THINK in ending
                     self._thinks |= self._opens_thought
         self._served = served
         return served
 
     async def _find_mode(self, served: Served) -> Literal["chat", "completion"]:
-        body = {"model": served.name, **self._prompt_fields(_GREETING, True), "max_tokens": 4}
+        room = _PROBE_TOKENS if served.is_vllm else _BLIND_PROBE_TOKENS
+        body = {"model": served.name, **self._prompt_fields(_GREETING, True), "max_tokens": room}
         reader = wire.Reader(self._endpoint, lambda _: Transcript())
         try:
             await self._endpoint.request("/v1/chat/completions", body, reader.read)
@@ -127,6 +132,7 @@ class ServerLM(Backend):
             if served.name not in served.names:
                 raise
         self._thinks |= reader.thought
+        self._opens_thought |= reader.unopened
         return "chat"
 
     async def _count(self, served: Served, prompt: Prompt) -> int:
@@ -152,7 +158,9 @@ class ServerLM(Backend):
             if request.candidates:
                 return await score(served, request, self._fields_to_score)
             while len(samples) < wanted:  # Some servers ignore n.
-                rest = replace(request, n=wanted - len(samples), seed=request.seed + len(samples))
+                rest, got = request, len(samples)
+                if wanted - got != request.n:
+                    rest = replace(request, n=wanted - got, seed=request.seed + got)
                 with served.checking_name():
                     more, cost = await self._ask(served, rest, on_text, self._thinks)
                 on_text = None
@@ -167,11 +175,10 @@ class ServerLM(Backend):
         had_system = self._takes_system
         body = await self._body(served, request, on_text is not None, thinks)
         opened = self._opens_thought and "continue_final_message" not in body
-        replacements = {**wire.REJOINED, **self._masks}
         reader = wire.Reader(
             self._endpoint,
             lambda index: Transcript(
-                request.stop, None if index else on_text, opened, replacements
+                request.stop, None if index else on_text, opened, self._replacements
             ),
         )
         path = "/v1/chat/completions" if self._mode == "chat" else "/v1/completions"
@@ -184,6 +191,7 @@ class ServerLM(Backend):
             elif not (had_system and self._refuses_system(error)):
                 raise
             return await self._ask(served, request, on_text, thinks)
+        self._opens_thought |= reader.unopened and self._mode == "chat"
         if reader.thought and not thinks:
             # A base model has no end but its stops, so it keeps them until it thinks again.
             self._thinks = self._mode == "chat"

@@ -4,11 +4,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import aiohttp
 import httpx
 
 from promptflow_icl.errors import LMError
-from promptflow_icl.lm.endpoint import Endpoint, Garbled, parse_object, read_json
+from promptflow_icl.lm.endpoint import TRANSPORT_ERRORS, Endpoint, Garbled, parse_object, read_json
 from promptflow_icl.lm.transcript import END_THINK, THINK, Transcript
 from promptflow_icl.lm.turns import encodable
 from promptflow_icl.types import Completion, Constraint, Usage
@@ -32,12 +31,14 @@ NEUTRAL_SAMPLING = {
     "presence_penalty": 0.0,
     "frequency_penalty": 0.0,
 }
-_UNFINISHED = ("length", "abort", "error", "content_filter")
+_CUT, _BROKEN_OFF = ("length", "repetition", "content_filter"), ("abort", "error")
 
 
 def defuse(text: str) -> str:
     """Break each special token with an invisible character, which REJOINED takes out again."""
-    return _SPECIAL.sub(lambda found: found[0][0] + _JOINER + found[0][1:], encodable(text))
+    if "<" in text or "[" in text:  # Far quicker than the pattern.
+        text = _SPECIAL.sub(lambda found: found[0][0] + _JOINER + found[0][1:], text)
+    return encodable(text)
 
 
 def constraint_fields(constraint: Constraint | None, is_vllm: bool) -> dict[str, Any]:
@@ -62,6 +63,8 @@ class Reader:
         self._endings: dict[int, str] = {}
         self.usage = Usage(requests=1)
         self.thought = False
+        # A thought ended that had no opening tag: the chat template must have written that.
+        self.unopened = False
 
     @property
     def streamed(self) -> bool:
@@ -76,14 +79,14 @@ class Reader:
                 self._take(await read_json(response), whole=True)
             if not self._samples:
                 raise Garbled("the reply holds no choices")
-        except (httpx.HTTPError, aiohttp.ClientError, Garbled) as error:
+        except (*TRANSPORT_ERRORS, Garbled) as error:
             if not self.streamed:
                 raise
             # A retry would give the caller the start of the text twice.
             problem = f"{self._endpoint.url} broke off in mid-reply: {error}."
             raise LMError(self._endpoint.redact(problem)) from None
         return [
-            sample.finish(self._endings.get(index) in _UNFINISHED)
+            sample.finish(self._endings.get(index) in _CUT)
             for index, sample in sorted(self._samples.items())
         ]
 
@@ -111,14 +114,17 @@ class Reader:
         except (AttributeError, TypeError, ValueError):
             raise Garbled("the reply is not in the OpenAI format") from None
         for index, text, reasoned, ending in pieces:
+            if ending in _BROKEN_OFF:  # As when vLLM shuts down.
+                raise Garbled(f"the server ended the reply with '{ending}'")
             if index not in self._samples:
                 self._samples[index] = self._start(index)
             sample = self._samples[index]
             raw = sample.raw + text
             if reasoned:  # The server has set the thought apart.
                 sample.opened = False
-            elif END_THINK in raw and not sample.sent:  # The opening tag was in the template.
-                sample.opened = True
+            elif END_THINK in raw and THINK not in raw:
+                self.unopened = True
+                sample.opened = sample.opened or not sample.sent
             sample.update(raw)
             self.thought |= reasoned or END_THINK in raw or raw.lstrip().startswith(THINK)
             if ending:

@@ -8,6 +8,8 @@ import pytest
 
 from promptflow_icl.lm import endpoint
 
+PROBE = [{"role": "user", "content": "Hello"}]
+
 
 class Handler(BaseHTTPRequestHandler):
     """One request to the mock. A script entry is a function of this."""
@@ -20,7 +22,7 @@ class Handler(BaseHTTPRequestHandler):
         self.body = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))) or "{}")
         mock.seen.append(self)
         with contextlib.suppress(ConnectionError):
-            if self.path.endswith("completions") and self.body.get("max_tokens") != 4:
+            if self.path.endswith("completions") and self.body.get("messages") != PROBE:
                 mock.asked.append(self.body)
                 (mock.script.pop(0) if mock.script else mock.default)(self)
             else:
@@ -48,11 +50,11 @@ class Handler(BaseHTTPRequestHandler):
         choices = [{"index": n, "finish_reason": finish, **shape(t)} for n, t in enumerate(texts)]
         self.send({"choices": choices, "usage": {"prompt_tokens": 10, "completion_tokens": 2}})
 
-    def stream(self, *pieces, done=True):
+    def stream(self, *pieces, done=True, finish="stop"):
         deltas = [piece if isinstance(piece, dict) else {"content": piece} for piece in pieces]
         events = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
         if done:
-            events.append({"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]})
+            events.append({"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]})
             events.append({"choices": [], "usage": {"prompt_tokens": 10, "completion_tokens": 3}})
         text = "".join(f"data: {json.dumps(event, ensure_ascii=False)}\n\n" for event in events)
         self.send(text + "data: [DONE]\n\n" * done, content_type="text/event-stream")
@@ -75,8 +77,8 @@ class Mock(ThreadingHTTPServer):
 
     request_queue_size = 256
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, port=0):
+        super().__init__(("127.0.0.1", port), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.cards = [{"id": "tiny", "max_model_len": 8192, "owned_by": "vllm"}]
         self.seen, self.asked, self.script = [], [], []
@@ -87,6 +89,7 @@ class Mock(ThreadingHTTPServer):
             "/v1/chat/completions": lambda h: h.say("Hi"),  # the client's probe of the mode
             "/tokenize": lambda h: h.send({"count": 42}),
         }
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def stop(self):
         self.shutdown()
@@ -98,6 +101,5 @@ def mock(monkeypatch):
     monkeypatch.setattr(endpoint, "_FIRST_PAUSE", 0.002)
     monkeypatch.delenv("ICL_API_KEY", raising=False)
     server = Mock()
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server
     server.stop()

@@ -11,9 +11,11 @@ import traceback
 
 import pytest
 
+import promptflow_icl as icl
 from promptflow_icl.errors import ContextOverflow, DefinitionError, LMError, LMUnavailable
 from promptflow_icl.lm.connect import connect
 from promptflow_icl.types import Prompt, Request
+from tests.helpers import ask
 
 REQUEST = Request(prompt=Prompt("Capital?"))
 KEY = "sk-very/secret-123"
@@ -33,6 +35,7 @@ FAULTS = {
     "not a JSON object": lambda h: h.send("<html>Log in</html>"),
     "no choices": lambda h: h.send({"choices": []}),
     "not in the OpenAI format": lambda h: h.send({"choices": ["Paris"]}),
+    "ended the reply with 'abort'": lambda h: h.say("Par", finish="abort"),
     "holds an error": lambda h: h.send({"error": "overloaded"}),
 }
 
@@ -79,6 +82,7 @@ def test_a_wait_past_the_deadline_is_not_begun(mock, when):
     ("status", "body", "kind", "shown"),
     [
         (400, {"error": {"message": "top_p is bad"}}, LMError, "top_p is bad"),
+        (501, {"error": {"message": "not implemented"}}, LMError, "not implemented"),
         (401, {"error": "Unauthorized"}, LMUnavailable, "Unauthorized.*ICL_API_KEY"),
         (404, {"detail": "No such model"}, LMUnavailable, "No such model.*serves: tiny"),
         (400, {"message": "maximum context length is 8"}, ContextOverflow, "length is 8"),
@@ -100,14 +104,61 @@ def test_a_server_that_is_down_at_the_start_says_how_to_start_one():
             answer(lm)
 
 
-def test_a_server_that_worked_and_went_away_is_a_plain_error(mock):
-    lm = connect(mock.url)
+def gone(mock, **options):
+    """A model whose server has answered once, and has stopped."""
+    lm = connect(mock.url, **options)
     mock.script = [lambda h: (h.say("Paris"), h.reset())]
     answer(lm)
     mock.stop()
-    with pytest.raises(LMError) as error:
+    return lm
+
+
+def test_a_lone_call_does_not_wait_for_a_server_that_went_away(mock):
+    with pytest.raises(LMUnavailable, match="5 attempts"):
+        answer(gone(mock))
+
+
+def test_an_evaluation_waits_for_a_server_that_restarts(mock, monkeypatch):
+    lm, remarks, again = gone(mock), [], []
+
+    def restart():
+        again.append(type(mock)(mock.server_port))
+
+    def on_warning(message, **_):
+        remarks.append(message)
+        threading.Timer(0.3, restart).start()  # Far longer than five attempts take here.
+
+    monkeypatch.setattr("warnings.warn", on_warning)
+    with icl.using(lm):
+        result = icl.evaluate(ask, [icl.Example({"question": "Capital?"}, "Paris")] * 8)
+    again[0].stop()
+    assert (result.score, len(again[0].asked)) == (100, 8)
+    assert remarks == [
+        f"{mock.url} has stopped answering. Waiting up to 300 s for it to come back."
+    ]
+
+
+def test_a_run_stops_when_its_server_stays_away(mock):
+    with (
+        icl.using(gone(mock, timeout=0.5)),
+        pytest.warns(match="stopped answering"),
+        pytest.raises(LMUnavailable, match="deadline") as caught,
+    ):
+        ask.map([{"question": "Capital?"}] * 3, concurrency=1)
+    assert list(map(type, caught.value.results)) == [LMUnavailable, icl.Cancelled, icl.Cancelled]
+
+
+def test_an_outage_is_not_taken_for_a_missing_tokenizer(mock):
+    lm = gone(mock)
+    with pytest.raises(LMUnavailable):
+        lm.count_tokens(REQUEST.prompt)
+
+
+def test_closing_a_model_closes_its_connections(mock):
+    mock.script = [lambda h: (h.say("Paris"), h.hang())]
+    with connect(mock.url) as lm:
         answer(lm)
-    assert type(error.value) is LMError
+    assert mock.hung_up.wait(3)  # An idle connection would be dropped after 4 s.
 
 
 def test_a_failed_discovery_is_tried_again_by_the_next_call(mock):

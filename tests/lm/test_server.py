@@ -1,8 +1,10 @@
 import pytest
 
+import promptflow_icl as icl
 from promptflow_icl.errors import LMError, LMUnavailable
 from promptflow_icl.lm.connect import connect
 from promptflow_icl.types import Completion, Constraint, Message, ModelInfo, Prompt, Request, Usage
+from tests import helpers
 
 QUESTION = Prompt(messages=(Message("user", "Capital?"),))
 
@@ -36,6 +38,11 @@ def test_several_models_need_a_name_and_an_adapter_has_its_parents_context(mock)
     with pytest.raises(LMUnavailable, match=r"tiny, lora.*model="):
         ask(connect(mock.url))
     assert connect(mock.url, model="lora").info == ModelInfo("lora", "chat", 8192)
+
+
+def test_one_model_under_several_names_needs_no_choice(mock):
+    mock.cards = [{"id": name, "root": "/weights", "max_model_len": 99} for name in ("a", "b")]
+    assert connect(mock.url).info == ModelInfo("a", "chat", 99)
 
 
 def test_every_sampling_parameter_is_sent_and_extra_body_wins(mock):
@@ -80,8 +87,9 @@ def test_stops_past_the_servers_limit_still_apply(mock):
     assert reply.completions == (Completion("Paris", cut=False),)
 
 
-def test_null_content_is_empty_and_a_cut_is_marked(mock):
-    mock.default = lambda h: h.say(None, finish="length")
+@pytest.mark.parametrize("finish", ["length", "repetition"])
+def test_null_content_is_empty_and_a_cut_is_marked(mock, finish):
+    mock.default = lambda h: h.say(None, finish=finish)
     assert ask(connect(mock.url)).completions == (Completion("", cut=True),)
 
 
@@ -180,13 +188,42 @@ def test_room_to_think_ends_at_the_context(mock):
     assert mock.asked[0]["max_tokens"] == 2000 - 42
 
 
+@pytest.mark.parametrize("ending", [["a", "<think>", "Ċ"], ["<th", "ink", ">Ċ"]])
 @pytest.mark.parametrize("thought", [("Hm", "</think>", "\n"), ({"reasoning": "Hm"},)])
-def test_a_thought_that_the_template_opened_is_not_streamed(mock, thought):
-    mock.routes["/tokenize"] = lambda h: h.send({"count": 3, "token_strs": ["a", "<think>", "Ċ"]})
+def test_a_thought_that_the_template_opened_is_not_streamed(mock, thought, ending):
+    mock.routes["/tokenize"] = lambda h: h.send({"count": 3, "token_strs": ending})
     mock.default, pieces = lambda h: h.stream(*thought, "Pa", "ris"), []
     assert texts(ask(connect(mock.url), pieces.append)) == ["Paris"]
     assert pieces == ["Pa", "ris"]
     assert mock.asked[0]["max_tokens"] > 4000
+
+
+def test_a_server_that_hides_its_template_streams_no_thought_either(mock):
+    def greet(h):
+        h.say("A greeting.</think>Hi" if h.body["max_tokens"] > 100 else "A")
+
+    mock.cards, mock.routes["/v1/chat/completions"] = [{"id": "other"}], greet
+    mock.default = lambda h: h.stream("Lyon? ", "No.", "</think>", "Pa", "ris")
+    with icl.using(connect(mock.url)):
+        assert list(helpers.ask.stream("Capital?")) == ["Pa", "ris"]
+
+
+def test_a_thought_that_nothing_foretold_is_marked_and_happens_once(mock):
+    mock.default = lambda h: h.stream("Lyon? ", "No.", "</think>", "Pa", "ris")
+    with icl.using(connect(mock.url)):
+        streams = ["".join(helpers.ask.stream("Capital?")) for _ in range(2)]
+    assert streams == ["Lyon? No.</think>Paris", "Paris"]
+
+
+def test_a_sampled_stream_that_was_cut_goes_on_as_it_began(mock):
+    def write(h):
+        start = f"Seed {h.body['seed']} says"
+        h.stream(start, " this.") if mock.asked[1:] else h.stream(start, finish="length")
+
+    mock.default = write
+    with icl.using(connect(mock.url)):
+        text = "".join(helpers.returning(str, temperature=1.0).stream("Go on."))
+    assert text == f"Seed {mock.asked[0]['seed']} says this."
 
 
 def test_thinking_can_be_turned_off(mock):
