@@ -51,7 +51,8 @@ class FakeLM:
                 for text in request.candidates
             )
         if on_text:
-            for character in completions[0].text:
+            # As a real back end does, it keeps a thought out of the stream.
+            for character in completions[0].text.split("</think>", 1)[-1]:
                 on_text(character)
         written = sum(len(completion.text.split()) for completion in completions)
         future: Future[Reply] = Future()

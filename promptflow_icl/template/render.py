@@ -14,6 +14,10 @@ from promptflow_icl.template.parse import THINK, THOUGHT
 from promptflow_icl.template.scalars import escape
 from promptflow_icl.types import Constraint, Example, Message, Mode, Passage, Prompt
 
+# Most calls show the same demonstrations. An entry holds its example, so that the id stays taken.
+_shown: dict[tuple[Form, int, bool], tuple[Example, tuple[Message, Message]]] = {}
+_MOST_SHOWN = 1024
+
 
 def show(value: Any) -> str:
     """Any input value as prompt text."""
@@ -38,11 +42,7 @@ def render(
 ) -> Prompt:
     """A prompt that ends on the label of the first field that the model is to write."""
     head = "\n".join(filter(None, [instructions, *_format_lines(form, reason)]))
-    turns = []
-    for demo in demos:
-        rationale = demo.rationale if reason else None
-        turns.append(Message("user", _ask(form, demo.inputs, bool(rationale))))
-        turns.append(Message("assistant", write_reply(form, demo.output, rationale)))
+    turns = [turn for demo in demos for turn in _turns(form, demo, reason)]
     turns.append(Message("user", _ask(form, inputs, reason, correction)))
     passages = form.signature.passage_inputs
     essential = " ".join(show(value) for name, value in inputs.items() if name not in passages)
@@ -51,6 +51,17 @@ def render(
         return Prompt(messages=(*system, *turns), essential=essential)
     text = "".join((" " if turn.role == "assistant" else "\n\n") + turn.content for turn in turns)
     return Prompt(text=(head + text).lstrip("\n"), essential=essential)
+
+
+def _turns(form: Form, demo: Example, reason: bool) -> tuple[Message, Message]:
+    if (known := _shown.get(key := (form, id(demo), reason))) is None:
+        if len(_shown) >= _MOST_SHOWN:
+            _shown.clear()
+        rationale = demo.rationale if reason else None
+        asked = Message("user", _ask(form, demo.inputs, bool(rationale)))
+        answered = Message("assistant", write_reply(form, demo.output, rationale))
+        known = _shown[key] = demo, (asked, answered)
+    return known[1]
 
 
 def continued(form: Form, prompt: Prompt, rationale: str) -> Prompt:
