@@ -11,12 +11,13 @@ from typing import Annotated, Any
 import typer
 
 from promptflow_icl.answer import Answer
+from promptflow_icl.cli.assistant import InstructionFlag, open_assistant
 from promptflow_icl.cli.flags import LoadFlag
 from promptflow_icl.cli.output import LMFlag, err, open_lm
 from promptflow_icl.cli.targets import load_program, needs_model
 from promptflow_icl.core.scope import using
 from promptflow_icl.core.step import Step
-from promptflow_icl.errors import DefinitionError, Error, LMUnavailable, needs_extra
+from promptflow_icl.errors import DefinitionError, LMError, ParseError, needs_extra
 from promptflow_icl.lm.connect import connect
 from promptflow_icl.types import LM
 
@@ -39,7 +40,7 @@ def serve(
     traces: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Record each call, for `icl report DIR`.")
     ] = None,
-    instruction: Annotated[str, typer.Option(help="How the assistant should answer.")] = "",
+    instruction: InstructionFlag = "",
     load: LoadFlag = None,
     lm: LMFlag = None,
 ) -> None:
@@ -53,6 +54,7 @@ def serve(
 
         from promptflow_icl.assistant.serving.app import check_key, create_app, text_parameter
         from promptflow_icl.assistant.serving.guard import is_loopback
+        from promptflow_icl.assistant.serving.service import ping
     if not (check_key(key) or is_loopback(host)):
         raise DefinitionError(
             f"Other machines could reach '{host}', so it needs a key. Set ICL_SERVE_KEY to a long "
@@ -62,9 +64,13 @@ def serve(
     step, model = _open(target, lm, instruction, load)
     names = [*(hosts or ()), host, socket.gethostname()] if key else hosts or []
     app = create_app(step, lm=model, key=key, hosts=names, queue=queue, traces=traces)
-    # A user's own program may have side effects, so only the assistant is given a trial run.
+    try:
+        ping(step, model)
+    except LMError as error:
+        err.print(f"Warning: {error} Until the model answers, requests get a 503.", style="yellow")
+    # This loads the search's models. A user's own program may have side effects, so it is not run.
     if not _is_program(target):
-        with suppress(Error), using(model):
+        with suppress(LMError, ParseError), using(model):
             step("What is this about?")
     with _listen(host, port) as listener:
         shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
@@ -93,8 +99,6 @@ def _open(
     target: str, spec: str | None, instruction: str, load: Path | None
 ) -> tuple[Step[..., Any], LM | None]:
     if not _is_program(target):
-        from promptflow_icl.cli.assistant import open_assistant
-
         return open_assistant(Path(target), _model_server(spec) or spec, instruction, load)
     if instruction:
         raise DefinitionError("--instruction is for a folder. Put a program's in its own code.")
@@ -105,23 +109,19 @@ def _open(
 
 
 def _model_server(spec: str | None) -> LM | None:
-    """The model, if it is on a server. That may start later than this one, so it may be down."""
+    """The model, if it is on a server. Unlike `open_lm`, this does not need that to be up yet."""
     spec = spec or os.environ.get("ICL_LM", "")
-    if not spec.strip().lower().startswith("http"):
-        return None
-    model = connect(spec)
-    try:
-        err.print(f"Model: {model.info.name}", style="dim")
-    except LMUnavailable as error:
-        err.print(f"Warning: {error} Until it answers, requests get a 503.", style="yellow")
-    return model
+    return connect(spec) if spec.strip().lower().startswith("http") else None
 
 
 def _listen(host: str, port: int) -> socket.socket:
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        return socket.create_server(address, family=family)
+        listener = socket.create_server(address, family=family)
     except (OSError, UnicodeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
             raise DefinitionError(f"Port {port} is in use. Choose another with --port.") from None
         raise DefinitionError(f"Cannot listen on {host}, port {port}: {error}.") from None
+    # asyncio does this only for sockets of its own. Without it, each reply waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 import fastapi_offline
 from fastapi import Depends, FastAPI, Request
@@ -134,8 +134,9 @@ def text_parameter(step: Step[..., Any]) -> str | None:
 
 
 def _converses(step: Step[..., Any]) -> bool:
-    kind = unwrap(step.declared.types.get("history"))[0]
-    return "history" in step.parameters and getattr(kind, "__args__", ())[:1] == (Message,)
+    """Whether it has a `history` whose items may be messages."""
+    items = get_args(unwrap(step.declared.types.get("history"))[0])[:1]
+    return any(Message in (item, *get_args(item)) for item in items)
 
 
 def _schemas(step: Step[..., Any]) -> tuple[type[BaseModel], Any]:

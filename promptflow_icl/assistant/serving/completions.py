@@ -57,8 +57,8 @@ class ChatRequest(BaseModel):
                 history.append(Message("system", turn.text))
             elif turn.text and asked is None:
                 break
-            elif turn.text and (turn.role == "user" or turn.role == "assistant"):
-                history.append(Message(turn.role, turn.text))
+            elif turn.text and turn.role in ("user", "assistant"):
+                history.append(Message("user" if turn.role == "user" else "assistant", turn.text))
         if asked is None:
             raise Failure(400, "no_question", "The messages must end with one from the user.")
         if isinstance(asked.content, list) and any(part.text is None for part in asked.content):

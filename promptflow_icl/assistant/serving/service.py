@@ -21,10 +21,21 @@ from promptflow_icl.core.threads import spawn
 from promptflow_icl.core.trace import Run, Trace, plain
 from promptflow_icl.errors import Error
 from promptflow_icl.evaluation.folder import FORMAT, RECORDS, claimed
-from promptflow_icl.files import naming
+from promptflow_icl.files import naming, write_text
 from promptflow_icl.types import LM, Message, Prompt, Request
 
 _PROBE_EVERY, _PROBE_WAIT, _SILENT_TOO_LONG = 2.0, 5.0, 60.0
+
+
+def ping(step: Step[..., Any], default: LM | None) -> None:
+    """Have each of the step's models write one token."""
+    text = f"It is {time.time():.0f}."  # The time keeps a cache from answering for the model.
+    with using(default):
+        named = [part.lm for part in step.parts().values()] or ([default] if default else [])
+        models = [as_lm(lm) if lm else current_lm() for lm in named]
+    for lm in {id(lm): lm for lm in models}.values():
+        turns = (Message("user", text),) if lm.info.mode == "chat" else ()
+        lm.submit(Request(prompt=Prompt("" if turns else text, turns), max_tokens=1)).result()
 
 
 class Service:
@@ -41,7 +52,9 @@ class Service:
             with naming(traces):
                 traces.mkdir(0o700, parents=True, exist_ok=True)
             with claimed(traces, FORMAT, {"served": step.name}):
-                pass
+                # Indexes obey this too, so one client's question never becomes another's passage.
+                if not (ignored := traces / ".gitignore").exists():
+                    write_text(ignored, "*\n")
 
     def start(
         self, inputs: Mapping[str, Any], on_text: Callable[[str], None] | None = None
@@ -80,7 +93,7 @@ class Service:
                 outcome.exception()
 
     async def healthy(self) -> bool:
-        """Whether each model writes a token. Callers share a probe, so they cannot flood it."""
+        """Whether the models answer. Callers share a probe, so they cannot flood it."""
         now = time.monotonic()
         if self._probe is None or (self._probe.done() and now > self._probed + _PROBE_EVERY):
             self._probe = spawn(self._models_answer, Canceller())
@@ -89,15 +102,9 @@ class Service:
         return probe.result() if probe.done() else now < self._answered + _SILENT_TOO_LONG
 
     def _models_answer(self) -> bool:
-        # The time keeps a cache from answering for the model.
-        prompt = Prompt(text := f"It is {time.time():.0f}.", (Message("user", text),))
         problem = None
         try:
-            with using(self._lm):
-                own = [part.lm for part in self.step.parts().values()] or filter(None, [self._lm])
-                for lm in {id(lm): as_lm(lm) if lm else current_lm() for lm in own}.values():
-                    asked = prompt if lm.info.mode == "chat" else Prompt(text)
-                    lm.submit(Request(prompt=asked, max_tokens=1)).result()
+            ping(self.step, self._lm)
         except Error as error:
             problem = str(error)
             if self._problem is None:
@@ -124,7 +131,7 @@ class Service:
         value = trace.value
         record = {
             **dict.fromkeys(("id", "example"), uuid.uuid4().hex),
-            "position": time.time(),
+            "position": time.time_ns() // 1000,
             "inputs": {name: given for name, given in trace.inputs.items() if given != []},
             "expected": "",
             "prediction": value.text if isinstance(value, Answer) else value,

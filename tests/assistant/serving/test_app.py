@@ -10,6 +10,7 @@ from fastapi import FastAPI
 
 import promptflow_icl as icl
 from promptflow_icl.testing import FakeLM
+from tests.helpers import WordEmbedder
 
 CITED = {
     "source": "tea.md", "title": "", "page": None, "heading": "Brewing", "id": "",
@@ -57,6 +58,26 @@ def test_one_clients_words_do_not_reach_the_next_prompt(serve, lm):
     client.post("/ask", json={"question": "Mine?", "history": [{"role": "user", "content": "Pin"}]})
     client.post("/ask", json={"question": "Yours?"})
     assert [("Mine" in prompt, "Pin" in prompt) for prompt in lm.prompts] == [(1, 1), (0, 0)]
+
+
+def test_an_index_that_was_updated_is_used_without_a_restart(serve, tmp_path):
+    (documents := tmp_path / "docs").mkdir()
+    (documents / "tea.md").write_text("Green tea is steeped for three minutes.")
+    writer = icl.Index.build(documents, tmp_path / "index", embedder=WordEmbedder(), reranker=None)
+    assistant = icl.Assistant(icl.Index.open(writer.path, embedder=WordEmbedder()), judge=None)
+    client = serve(assistant.ask, lm=FakeLM("Green tea is steeped."))
+
+    def cited():
+        history = [{"role": "user", "content": "For how long is green tea steeped?"}]
+        chat = {"messages": [*history, {"role": "user", "content": "How is it steeped?"}]}
+        found = client.post("/v1/chat/completions", json=chat).json()
+        assert "green tea" in found["query"].lower()
+        return found["citations"][0]["text"]
+
+    assert cited() == "Green tea is steeped for three minutes."
+    (documents / "tea.md").write_text("Green tea is steeped for ninety seconds.")
+    writer.update()
+    assert cited() == "Green tea is steeped for ninety seconds."
 
 
 def test_any_program_gets_a_typed_route(serve):
@@ -173,6 +194,14 @@ def test_traces_make_a_report_and_outlive_a_restart(serve, tmp_path):
         ({"question": "Why?"}, 0, "KeyError: 'oops'"),
     ]
     assert "Question: How long?" in icl.write_report(tmp_path).read_text("utf-8")
+
+
+def test_traces_among_the_documents_are_not_indexed(serve, tmp_path):
+    (documents := tmp_path / "docs").mkdir()
+    (documents / "tea.md").write_text("Steep it long.")
+    serve(traces=documents / "traces").post("/ask", json={"question": "How long?"})
+    index = icl.Index.build(documents, tmp_path / "index", embedder=WordEmbedder(), reranker=None)
+    assert [passage.source for passage in index.search("How long?", 5)] == ["tea.md"]
 
 
 def test_traces_are_not_mixed_into_another_folder(tmp_path):
