@@ -6,7 +6,6 @@ It asks only questions that no setting was tuned on. Indexes are kept in --index
 import argparse
 import copy
 import functools
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any
 
 from question_sets import TUNED_ARTICLES, QuestionSet, hotpotqa, musique, xquad
 
+from promptflow_icl.evaluation.scores import summarise
 from promptflow_icl.index.chains import search_chains
 from promptflow_icl.index.corpus import Corpus
 from promptflow_icl.index.index import Index
@@ -70,11 +70,11 @@ def measure(method: Method, corpus: Corpus, questions: Sequence[tuple[str, set[s
     cells = []
     for k in CUTOFFS:
         recalls = [
-            100 * len(gold.intersection(ids[:k])) / len(gold)
+            len(gold.intersection(ids[:k])) / len(gold)
             for ids, (_, gold) in zip(found, questions, strict=True)
         ]
-        margin = 1.96 * statistics.pstdev(recalls) / len(recalls) ** 0.5
-        cells.append(f"{statistics.fmean(recalls):.1f}" + (f" ± {margin:.1f}" if k == 5 else ""))
+        score = summarise(recalls)
+        cells.append(str(score) if k == 5 else f"{score.mean:.1f}")
     return " | ".join([*cells, f"{seconds:.3f}"])
 
 

@@ -53,7 +53,8 @@ def build(task: Task) -> dict[str, icl.Step[[str], Any]]:
     shown = icl.knn_demos(task.train, k=task.k or 8)(step)
     model, vote = icl.rank()(shown), icl.rank(vote=1)(shown)
     sample = random.Random(task.seed).sample(task.train, min(WEIGHING_EXAMPLES, len(task.train)))
-    both = icl.rank(vote=best_weight(model, vote, sample))(shown)
+    weight = best_weight(model, vote, sample)
+    both = {0.0: model, 1.0: vote}.get(weight) or icl.rank(vote=weight)(shown)
     return {"model": model, "neighbours": vote, "combined": both}
 
 

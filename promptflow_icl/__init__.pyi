@@ -3,6 +3,9 @@
 from . import lab as lab
 from . import testing as testing
 from .assistant.serving.app import create_app as create_app
+from .answer import Answer as Answer
+from .answer import Citation as Citation
+from .assistant.assistant import Assistant as Assistant
 from .core.call import Call as Call
 from .core.call import Sample as Sample
 from .core.define import program as program
@@ -32,9 +35,10 @@ from .errors import LMUnavailable as LMUnavailable
 from .errors import MissingExtra as MissingExtra
 from .errors import ParseError as ParseError
 from .errors import needs_extra as needs_extra
+from .evaluation.answers import answer_match as answer_match
+from .evaluation.answers import cites_source as cites_source
 from .evaluation.compare import Comparison as Comparison
 from .evaluation.compare import compare as compare
-from .evaluation.evaluate import Evaluation as Evaluation
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.examples import load_examples as load_examples
 from .evaluation.metrics import accuracy as accuracy
@@ -45,6 +49,7 @@ from .evaluation.metrics import passage_recall as passage_recall
 from .evaluation.pooled import bleu as bleu
 from .evaluation.pooled import macro_f1 as macro_f1
 from .evaluation.report import write_report as write_report
+from .evaluation.result import Evaluation as Evaluation
 from .index.index import Index as Index
 from .lm.connect import connect as connect
 from .predict.beam_search import beam_search as beam_search
@@ -65,6 +70,7 @@ from .types import LM as LM
 from .types import Completion as Completion
 from .types import Embedder as Embedder
 from .types import Example as Example
+from .types import Message as Message
 from .types import Passage as Passage
 from .types import Prompt as Prompt
 from .types import Retriever as Retriever

@@ -5,13 +5,14 @@ import itertools
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from promptflow_icl.cli.flags import (
     ColumnFlag,
     ConcurrencyFlag,
+    LimitFlag,
     LoadFlag,
     OptimizeFlag,
     SeedFlag,
@@ -20,13 +21,14 @@ from promptflow_icl.cli.flags import (
 )
 from promptflow_icl.cli.index import RayFlag
 from promptflow_icl.cli.output import JsonFlag, LMFlag, err, new_table, open_lm, out, print_json
+from promptflow_icl.cli.results import cells, conclude, print_columns
 from promptflow_icl.cli.targets import load_metric, load_program, needs_model
 from promptflow_icl.core.scope import using
 from promptflow_icl.core.threads import DEFAULT_CONCURRENCY
 from promptflow_icl.evaluation import compare as comparing
-from promptflow_icl.evaluation.evaluate import Evaluation, evaluate
+from promptflow_icl.evaluation.evaluate import evaluate
 from promptflow_icl.evaluation.examples import load_examples
-from promptflow_icl.evaluation.metrics import usual_metrics
+from promptflow_icl.evaluation.metrics import check_labels, usual_metrics
 from promptflow_icl.evaluation.report import write_report
 from promptflow_icl.template.render import show
 
@@ -46,7 +48,7 @@ def evaluate_program(
         ),
     ] = None,
     column: ColumnFlag = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="A random sample of N.")] = None,
+    limit: LimitFlag = None,
     train: Annotated[Path | None, typer.Option(help="Examples for --optimize.")] = None,
     seconds: OptimizeFlag = None,
     load: LoadFlag = None,
@@ -74,6 +76,7 @@ def evaluate_program(
         names = [name.strip() for given in metric or () for name in given.split(",")]
         metrics = dict(map(load_metric, names or usual_metrics(program.declared.output)))
         examples = load_examples(data, program, columns=columns, limit=limit, seed=seed)
+        check_labels(metrics.values(), examples)
         pool = load_examples(train, program, columns=columns) if train else []
         fresh = (Path("runs", f"{program.name}-{number}") for number in itertools.count(1))
         folder = folder or next(path for path in fresh if not path.exists())
@@ -86,12 +89,9 @@ def evaluate_program(
     if as_json:
         print_json({**result.figures(), "out": str(folder)})
     else:
-        out.print(result)
+        print_columns({program.name: cells(result)})
         err.print(f"To see each example: icl report {folder}")
-    if result.failed:
-        err.print(f"{result.failed} failed. The first: {result.first_error}", style="yellow")
-    if result.failed == result.n:
-        sys.exit(1)
+    conclude({program.name: result})
 
 
 def compare(before: RunFolder, after: RunFolder, as_json: JsonFlag = False) -> None:
@@ -112,13 +112,11 @@ def compare(before: RunFolder, after: RunFolder, as_json: JsonFlag = False) -> N
             "unpaired": found.unpaired,
         })  # fmt: skip
         return
-    table = new_table("", str(before), str(after), "Difference (95% interval)")
+    table = new_table("", str(before), str(after), "Gain (95% interval)")
     for name, gain in found.gains.items():
-        moved = f"{gain.mean:+.1f} ({gain.low:+.1f} to {gain.high:+.1f})"
-        table.add_row(name, *(f"{run.scores[name].mean:.1f}" for run in runs), moved)
-    table.add_section()
-    for heading, figures in zip(_COSTS, zip(*map(_costs, runs), strict=True), strict=True):
-        table.add_row(heading, *figures)
+        table.add_row(name, *(f"{run.scores[name].mean:.1f}" for run in runs), f"{gain:+}")
+    for heading in ("Failed", "Tokens each", "Seconds each"):
+        table.add_row(heading, *(cells(run)[heading] for run in runs))
     out.print(table)
     name, gain = next(iter(found.gains.items()))
     better = [change for change in found.changes if change.gain > 0][::-1]
@@ -131,25 +129,10 @@ def compare(before: RunFolder, after: RunFolder, as_json: JsonFlag = False) -> N
     if found.changes:
         changes = new_table("", "Input", "Expected", "Before", "After")
         for change in (*worse[:_CHANGES_SHOWN], *better[:_CHANGES_SHOWN]):
-            cells = (
-                min(change.inputs.values(), key=_length, default=""),
-                change.expected,
-                change.before,
-                change.after,
-            )
-            changes.add_row(f"{change.gain:+.0f}", *(show(cell)[:100] for cell in cells))
+            asked = min(map(show, change.inputs.values()), key=len, default="")
+            values = asked, change.expected, change.before, change.after
+            changes.add_row(f"{change.gain:+.0f}", *(show(value)[:100] for value in values))
         out.print(changes)
-
-
-_COSTS = ("Failed", "Tokens an example", "Seconds an example")
-
-
-def _costs(run: Evaluation) -> tuple[str, ...]:
-    return str(run.failed), f"{run.usage.total_tokens / run.n:,.0f}", f"{run.seconds / run.n:.2f}"
-
-
-def _length(value: Any) -> int:
-    return len(show(value))
 
 
 def report(

@@ -7,13 +7,25 @@ from typing import Annotated, ParamSpec, TypeVar
 import typer
 
 from promptflow_icl.cli.output import err
+from promptflow_icl.core import saved
 from promptflow_icl.core.step import Step
+from promptflow_icl.errors import DataError
+from promptflow_icl.evaluation.folder import resumes
 from promptflow_icl.evaluation.metrics import Metric
+from promptflow_icl.files import read_versioned
 from promptflow_icl.tuning.optimize import optimize
 from promptflow_icl.types import Example
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+def _replaceable(path: Path | None) -> Path | None:
+    """A name that `save` would refuse is refused now, before the work that it is to keep."""
+    if path and path.exists() and path.stat().st_size:
+        read_versioned(path, saved.FORMAT, saved.VERSION)
+    return path
+
 
 ColumnFlag = Annotated[
     list[str] | None,
@@ -23,8 +35,11 @@ OptimizeFlag = Annotated[
     float | None,
     typer.Option("--optimize", metavar="SECONDS", min=1, help="First improve it on --train."),
 ]
-SaveFlag = Annotated[Path | None, typer.Option("--save", help="Save the program, as JSON.")]
+SaveFlag = Annotated[
+    Path | None, typer.Option("--save", callback=_replaceable, help="Save the program, as JSON.")
+]
 LoadFlag = Annotated[Path | None, typer.Option("--load", help="Use a saved program.")]
+LimitFlag = Annotated[int | None, typer.Option("--limit", min=1, help="A random sample of N.")]
 SeedFlag = Annotated[int, typer.Option("--seed", help="For all that is drawn at random.")]
 ConcurrencyFlag = Annotated[int, typer.Option("--concurrency", min=1, help="Examples at once.")]
 OutFlag = Annotated[Path | None, typer.Option("--out", help="Write records here, or resume.")]
@@ -48,6 +63,8 @@ def optimized(
     if seconds is None:
         return program
     place = folder and folder / "optimize"
+    if folder and resumes(folder, {}) and not (folder / "optimize" / "program.json").exists():
+        raise DataError(f"{folder} holds a run made without --optimize. Choose another folder.")
     result = optimize(program, train, metric, seconds=seconds, out=place, seed=seed)
     err.print(str(result))
     if place:

@@ -2,7 +2,6 @@
 
 import enum
 import statistics
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -10,27 +9,27 @@ from typing import Annotated, Any
 
 import typer
 
-from promptflow_icl.cli.flags import OptimizeFlag, optimized
+from promptflow_icl.cli.flags import LoadFlag, OptimizeFlag, OutFlag, SaveFlag, SeedFlag, optimized
 from promptflow_icl.cli.hotpotqa_setup import QA, Method, Setup, Sources
 from promptflow_icl.cli.output import (
     JsonFlag,
     LMFlag,
     err,
     new_app,
-    new_table,
     open_lm,
     out,
     print_json,
     run_app,
 )
+from promptflow_icl.cli.results import cells, conclude, print_columns
 from promptflow_icl.core.draft import digest
 from promptflow_icl.core.scope import using
 from promptflow_icl.core.threads import DEFAULT_CONCURRENCY
 from promptflow_icl.errors import DefinitionError
-from promptflow_icl.evaluation.evaluate import Evaluation
 from promptflow_icl.evaluation.folder import resumes
 from promptflow_icl.evaluation.hotpotqa.run import METRICS, score_program
 from promptflow_icl.evaluation.metrics import f1
+from promptflow_icl.evaluation.result import Evaluation
 from promptflow_icl.files import read_text
 
 __all__ = ["QA", "Setup", "main"]
@@ -42,7 +41,8 @@ _HELP = """Answer multihop questions, and score the answers as HotpotQA does.
 With no flags it runs on a small model-written sample.
 
 Example: icl run hotpotqa --data dev --limit 200 --out runs/dev"""
-_HEADINGS = ("EM", "F1", "Supporting-fact F1", "Joint F1", "Recall@5")
+_NAMES = ("EM", "F1", "Supporting-fact F1", "Joint F1", "Recall@5")
+_HEADINGS = dict(zip(METRICS, _NAMES, strict=True))
 
 
 class Setting(enum.StrEnum):
@@ -50,8 +50,8 @@ class Setting(enum.StrEnum):
     DISTRACTOR = "distractor"
 
 
-def _flag(text: str, *names: str, **options: Any) -> Any:
-    return typer.Option(*names, help=text, show_default=False, **options)
+def _flag(text: str, **options: Any) -> Any:
+    return typer.Option(help=text, show_default=False, **options)
 
 
 def main(methods: Mapping[str, Method], best: Callable[[Setup], str], default_lm: str) -> None:
@@ -61,11 +61,7 @@ def main(methods: Mapping[str, Method], best: Callable[[Setup], str], default_lm
     @app.command(help=_HELP)
     def hotpotqa(
         method: Annotated[
-            list[str] | None,
-            _flag(
-                "vanilla, retrieve-read, self-ask, multihop or dsp. Several, "
-                "with commas, give a comparison. Default: the model's best."
-            ),
+            list[str] | None, _flag(f"Any of {', '.join(methods)}. Default: the model's best.")
         ] = None,
         data: Annotated[str | None, _flag("Questions: a file, or 'dev' for the hub's.")] = None,
         train: Annotated[str | None, _flag("Training questions: a file, or 'train'.")] = None,
@@ -82,50 +78,37 @@ def main(methods: Mapping[str, Method], best: Callable[[Setup], str], default_lm
         shots: Annotated[int | None, _flag("Demonstrations to show.", min=0, max=32)] = None,
         votes: Annotated[int | None, _flag("Answers to vote among.", min=1, max=1024)] = None,
         queries: Annotated[int | None, _flag("Model-written queries a hop.", min=0)] = None,
-        seed: Annotated[int, _flag("For sampling and for drawing demonstrations (0).")] = 0,
-        save: Annotated[Path | None, _flag("Save the program's demonstrations here.")] = None,
-        load: Annotated[Path | None, _flag("Use saved demonstrations.")] = None,
+        seed: SeedFlag = 0,
+        save: SaveFlag = None,
+        load: LoadFlag = None,
         seconds: OptimizeFlag = None,
         limit: Annotated[int | None, _flag("Only the first N questions.", min=1)] = None,
         concurrency: Annotated[int | None, _flag("Questions at once.", min=1)] = None,
-        folder: Annotated[Path | None, _flag("Write records here, or resume.", "--out")] = None,
+        folder: OutFlag = None,
         as_json: JsonFlag = False,
     ) -> None:
         names = list(dict.fromkeys(n.strip() for given in method or [] for n in given.split(",")))
         distractor, asking = setting is Setting.DISTRACTOR, question is not None
-        for mistake, message in (
-            ({*names} - {*methods}, f"--method takes {', '.join(methods)}; not {','.join(names)}."),
-            (
-                names[1:] and (save or load or asking),
-                "--save, --load and --question take one method.",
-            ),
-            (corpus and index, "Give --corpus or --index, not both."),
-            (
-                distractor and (index or asking),
-                "--setting distractor takes no --index or --question.",
-            ),
-            (asking and not str(question).strip(), "--question is empty."),
-            (asking and (folder or limit), "--question takes no --out or --limit."),
-        ):
+        for message, mistake in {
+            f"--method takes {', '.join(methods)}; not {','.join(names)}.": {*names} - {*methods},
+            "--save, --load and --question take one method.": names[1:]
+            and (save or load or asking),
+            "Give --corpus or --index, not both.": corpus and index,
+            "--setting distractor takes no --index or --question.": distractor
+            and (index or asking),
+            "--question is empty.": asking and not str(question).strip(),
+            "--question takes no --out or --limit.": asking and (folder or limit),
+        }.items():
             if mistake:
                 raise DefinitionError(message)
         sources = Sources(data, train, corpus, index, distractor, embedder, thorough=bool(seconds))
         questions = [] if asking else sources.questions[:limit]
-        flags = {
-            "hops": hops,
-            "k": k,
-            "seed": seed,
-            "shots": shots,
-            "votes": votes,
-            "queries": queries,
-        }
-        settings = {
-            **flags,
-            **({} if asking else sources.settings()),
-            "load": load and digest(read_text(load)),
-        }
+        flags: dict[str, Any] = {"hops": hops, "k": k, "seed": seed}
+        flags |= {"shots": shots, "votes": votes, "queries": queries}
+        settings = {**flags, "load": load and digest(read_text(load))}
+        settings |= {} if asking else sources.settings()
         model, embedded = open_lm(lm, default_lm)
-        setup = Setup(sources, model.info, hops, k, seed, shots, votes, queries)
+        setup = Setup(sources, model.info, **flags)
         concurrency = concurrency or (_EMBEDDED_CONCURRENCY if embedded else DEFAULT_CONCURRENCY)
         results: dict[str, Evaluation] = {}
         with using(model, seed=seed):
@@ -184,19 +167,12 @@ def _report(results: Mapping[str, Evaluation], sources: Sources, as_json: bool) 
     if as_json:
         print_json(figures if len(figures) > 1 else next(iter(figures.values())))
     else:
-        table = new_table("", *results, caption="Means, with 95% intervals")
-        for heading, metric in zip(_HEADINGS, METRICS, strict=True):
-            table.add_row(heading, *(str(result.scores[metric]) for result in results.values()))
-        table.add_section()
-        for heading, key, form in (
-            ("Questions", "n", ","),
-            ("Failed", "failed", ","),
-            ("Demonstrations", "demos_per_question", "g"),
-            ("Tokens a question", "tokens_per_question", ",.0f"),
-            ("Seconds a question", "seconds_per_question", ".2f"),
-        ):
-            table.add_row(heading, *(format(own[key], form) for own in figures.values()))
-        out.print(table)
+        columns = {
+            name: {_HEADINGS.get(row, row): cell for row, cell in cells(result).items()}
+            | {"Demonstrations": f"{figures[name]['demos_per_question']:g}"}
+            for name, result in results.items()
+        }
+        print_columns(columns)
     if sources.data is None:
         err.print(
             "These are model-written sample questions, and the scores say little. "
@@ -204,12 +180,4 @@ def _report(results: Mapping[str, Evaluation], sources: Sources, as_json: bool) 
         )
     elif not (sources.index or sources.distractor):
         err.print("Scores over pooled paragraphs are not comparable with full-Wikipedia ones.")
-    for name, result in results.items():
-        if result.failed:
-            err.print(
-                f"{name}: {result.failed} of {result.n} questions failed and score 0; a rerun with "
-                f"--out tries just those. The first: {result.first_error}",
-                style="yellow",
-            )
-    if any(result.failed == result.n for result in results.values()):
-        sys.exit(1)
+    conclude(results)

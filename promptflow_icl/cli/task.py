@@ -1,6 +1,6 @@
 """The command line that gsm8k.py, open_squad.py and classify.py share."""
 
-import sys
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +11,7 @@ import typer
 from promptflow_icl.cli.flags import (
     ColumnFlag,
     ConcurrencyFlag,
+    LimitFlag,
     LoadFlag,
     OptimizeFlag,
     OutFlag,
@@ -19,24 +20,16 @@ from promptflow_icl.cli.flags import (
     columns_of,
     optimized,
 )
-from promptflow_icl.cli.output import (
-    JsonFlag,
-    LMFlag,
-    err,
-    new_app,
-    new_table,
-    open_lm,
-    out,
-    print_json,
-    run_app,
-)
+from promptflow_icl.cli.output import JsonFlag, LMFlag, err, new_app, open_lm, print_json, run_app
+from promptflow_icl.cli.results import cells, conclude, print_columns
 from promptflow_icl.core.scope import using
 from promptflow_icl.core.step import Step
 from promptflow_icl.errors import DefinitionError
-from promptflow_icl.evaluation.evaluate import Evaluation, evaluate
+from promptflow_icl.evaluation.evaluate import evaluate
 from promptflow_icl.evaluation.examples import load_examples, sampled
 from promptflow_icl.evaluation.hub import fetch
-from promptflow_icl.evaluation.metrics import Metric
+from promptflow_icl.evaluation.metrics import Metric, check_labels
+from promptflow_icl.evaluation.result import Evaluation
 from promptflow_icl.files import bundled
 from promptflow_icl.lm.connect import DEFAULT_MODEL
 from promptflow_icl.types import Example
@@ -76,21 +69,16 @@ def main(
     default_lm: str = DEFAULT_MODEL,
 ) -> None:
     """`build` gives the programs to score, the main one last. Files are read as for `reads`."""
-    app = new_app()
+    app, example = new_app(), f"--data {next(iter(public))} --limit 100"
 
-    @app.command(help=f"{about}\n\nExample: icl run {name} --data {next(iter(public))} --limit 100")
+    @app.command(help=f"{about}\n\nExample: icl run {name} {example}")
     def run(
         data: Annotated[
-            str | None,
-            typer.Option(
-                help=f"A labelled file, or from the hub: {', '.join(public)}. Default: a sample."
-            ),
+            str | None, typer.Option(help=f"A labelled file, or the hub's {', '.join(public)}.")
         ] = None,
-        train: Annotated[
-            Path | None, typer.Option(help="A file to draw demonstrations from.")
-        ] = None,
+        train: Annotated[Path | None, typer.Option(help="A file of demonstrations.")] = None,
         column: ColumnFlag = None,
-        limit: Annotated[int | None, typer.Option(min=1, help="A random sample of N.")] = None,
+        limit: LimitFlag = None,
         lm: LMFlag = None,
         k: Annotated[int | None, typer.Option(min=0, help="Demonstrations or passages.")] = None,
         votes: Annotated[int | None, typer.Option(min=1, help="Answers to vote among.")] = None,
@@ -117,52 +105,37 @@ def main(
             list(map(prepare, load_examples(path, reads, columns=columns))) if path else []
             for path in (source, train)
         )
+        check_labels(metrics, [*examples, *pool])
         pool = sampled(pool, most_train, seed)
         if seconds and not pool:
             raise DefinitionError("--optimize needs examples to learn from. Give --train.")
+        asked, results = sampled(examples, limit, seed), dict[str, Evaluation]()
         with using(open_lm(lm, default_lm)[0], seed=seed):
             programs = dict(build(Task(pool, examples, k, votes, seed)))
-            last = next(reversed(programs))
+            *others, last = programs
             programs[last] = programs[last].load(load) if load else programs[last]
-            programs[last] = optimized(programs[last], pool, metrics[0], seconds, folder, seed)
-            if save:
-                programs[last].save(save)
-            asked, results = sampled(examples, limit, seed), {}
             for title, program in programs.items():
-                place = folder / title if folder and len(programs) > 1 else folder
-                results[title] = evaluate(
-                    program, asked, metrics, out=place, concurrency=concurrency
+                place = folder / title if folder and others else folder
+                if title == last:
+                    program = optimized(program, pool, metrics[0], seconds, place, seed)
+                    if save:
+                        program.save(save)
+                # One program under two titles is scored once: a copy of its run has nothing to do.
+                twin = next((other for other in results if programs[other] is program), None)
+                if twin and folder and not (folder / title).exists():
+                    shutil.copytree(folder / twin, folder / title)
+                results[title] = (
+                    results[twin]
+                    if twin and not folder
+                    else evaluate(program, asked, metrics, out=place, concurrency=concurrency)
                 )
-        _report(results, as_json)
+        figures = {title: result.figures() for title, result in results.items()}
+        if as_json:
+            print_json(figures[last] | (figures if others else {}))
+        else:
+            print_columns({title: cells(result) for title, result in results.items()})
         if data is None:
-            err.print(
-                f"This is a model-written sample. For real data, add: --data {next(iter(public))}"
-            )
-        if any(result.failed == result.n for result in results.values()):
-            sys.exit(1)
+            err.print(f"This is a model-written sample. For real data, add: {example}")
+        conclude(results)
 
     run_app(app)
-
-
-def _report(results: Mapping[str, Evaluation], as_json: bool) -> None:
-    figures = {title: result.figures() for title, result in results.items()}
-    *_, last = results.values()
-    if as_json:
-        print_json(last.figures() | (figures if len(figures) > 1 else {}))
-    else:
-        table = new_table("", *last.scores, "Tokens", "Seconds")
-        table.caption = f"{last.n} examples; 95% intervals"
-        for title, own in figures.items():
-            scores = map(str, results[title].scores.values())
-            table.add_row(
-                title,
-                *scores,
-                f"{own['tokens_per_example']:,.0f}",
-                f"{own['seconds_per_example']:.2f}",
-            )
-        out.print(table)
-    for title, result in results.items():
-        if result.failed:
-            err.print(
-                f"{title}: {result.failed} failed. The first: {result.first_error}", style="yellow"
-            )

@@ -1,13 +1,14 @@
 """The paired difference between two runs."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from promptflow_icl.errors import DataError
-from promptflow_icl.evaluation.evaluate import Evaluation, open_evaluation, summarise_records
 from promptflow_icl.evaluation.folder import Record, read_settings
 from promptflow_icl.evaluation.pooled import POOLED
+from promptflow_icl.evaluation.result import Evaluation, open_evaluation, summarise_records
 from promptflow_icl.evaluation.scores import Score, difference
 from promptflow_icl.files import PathLike
 
@@ -75,9 +76,9 @@ def compare(before: PathLike | Evaluation, after: PathLike | Evaluation) -> Comp
 def _by_content(run: Evaluation) -> dict[tuple[str, int], Record]:
     """A file may hold an example twice, so each is numbered among its copies."""
     records: dict[tuple[str, int], Record] = {}
-    copies: dict[str, int] = {}
+    copies = Counter[str]()
     for record in run.iter_records():
-        copy = copies[record["example"]] = copies.get(record["example"], 0) + 1
+        copy = copies[record["example"]] = copies[record["example"]] + 1
         records[record["example"], copy] = {k: v for k, v in record.items() if k != "trace"}
     return records
 

@@ -1,84 +1,31 @@
 """Runs a program over labelled examples, and scores it."""
 
-from __future__ import annotations
-
 import math
 import time
 import warnings
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, nullcontext
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from promptflow_icl.core.define import step_of
 from promptflow_icl.core.draft import digest
 from promptflow_icl.core.scope import current, tracing, within
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.threads import DEFAULT_CONCURRENCY
 from promptflow_icl.core.trace import Trace, plain
 from promptflow_icl.errors import FATAL, DataError, DefinitionError
-from promptflow_icl.evaluation.folder import Record, open_run, read_run, read_settings
-from promptflow_icl.evaluation.metrics import Metric, exact_match, measure
-from promptflow_icl.evaluation.pooled import POOLED, Counts, Pooled
-from promptflow_icl.evaluation.scores import Score, summarise
+from promptflow_icl.evaluation.folder import Record, open_run, read_run
+from promptflow_icl.evaluation.metrics import Metric, check_labels, exact_match, measure
+from promptflow_icl.evaluation.pooled import Pooled
+from promptflow_icl.evaluation.result import Evaluation, summarise_records
 from promptflow_icl.evaluation.settings import describe, describe_function
 from promptflow_icl.evaluation.workers import finished
 from promptflow_icl.files import PathLike
 from promptflow_icl.progress import progress
-from promptflow_icl.types import Example, Usage
-
-if TYPE_CHECKING:
-    from rich.table import Table
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """Scores run from 0 to 100. An example that failed scores 0, and counts in `n`."""
-
-    scores: Mapping[str, Score]
-    n: int
-    failed: int
-    usage: Usage
-    # Wall-clock time, summed over the sittings of a resumed run.
-    seconds: float
-    first_error: str | None
-    # Gives the records as they ended, without holding them all in memory.
-    iter_records: Callable[[], Iterable[Record]] = field(repr=False, compare=False)
-
-    @property
-    def score(self) -> float:
-        """The mean of the first metric."""
-        return next(iter(self.scores.values())).mean
-
-    @property
-    def records(self) -> list[Record]:
-        """One for each example, in the examples' order."""
-        return sorted(self.iter_records(), key=lambda record: record["position"])
-
-    def figures(self) -> dict[str, Any]:
-        """What `--json` prints."""
-        return {
-            "n": self.n,
-            "failed": self.failed,
-            **{name: round(score.mean, 2) for name, score in self.scores.items()},
-            "intervals": {n: [round(s.low, 2), round(s.high, 2)] for n, s in self.scores.items()},
-            "tokens_per_example": round(self.usage.total_tokens / self.n, 1),
-            "seconds_per_example": round(self.seconds / self.n, 3),
-        }
-
-    def __rich__(self) -> Table:
-        from rich.table import Table
-        from rich.text import Text
-
-        caption = (
-            f"{self.n:,} examples, {self.failed:,} failed; "
-            f"{self.usage.total_tokens / self.n:,.0f} tokens and {self.seconds / self.n:.2f} s each"
-        )
-        table = Table("Metric", "Score (95% interval)", caption=caption, min_width=len(caption))
-        for name, score in self.scores.items():
-            table.add_row(Text(name), str(score))
-        return table
+from promptflow_icl.template.columns import mapped
+from promptflow_icl.types import Example
 
 
 def evaluate(
@@ -96,8 +43,8 @@ def evaluate(
     does only what is missing or failed, and is refused if any setting has changed.
     With `ray`, "local" or a cluster's address, `concurrency` counts for each worker.
     """
-    examples = checked(program, examples)
-    metrics = _by_name(metric)
+    program, metrics = step_of(program), _by_name(metric)
+    examples = checked(program, examples, *metrics.values())
     pooled = {name: each for name, each in metrics.items() if isinstance(each, Pooled)}
 
     def outcome(prediction: Any, example: Example) -> Record:
@@ -137,8 +84,10 @@ def _by_name(metric: Metric | Sequence[Metric] | Mapping[str, Metric]) -> dict[s
     return metrics
 
 
-def checked(program: Step[..., Any], examples: Iterable[Example]) -> list[Example]:
-    """The examples, once each is known to fit the program."""
+def checked(
+    program: Step[..., Any], examples: Iterable[Example], *metrics: Metric
+) -> list[Example]:
+    """The examples, once each is known to fit the program, and to have what the metrics read."""
     if not isinstance(program, Step):
         raise DefinitionError(f"Expected a step, and got {program!r}. Decorate it: @icl.program.")
     examples = list(examples)
@@ -148,10 +97,11 @@ def checked(program: Step[..., Any], examples: Iterable[Example]) -> list[Exampl
         if not isinstance(example, Example):
             raise DataError(f"Example {number} is not an icl.Example: {example!r:.80}")
         try:
-            examples[number - 1] = program.declared.mapped(example, program.parameters)
+            examples[number - 1] = mapped(example, program.declared, program.parameters)
             program.arguments((), examples[number - 1].inputs)
         except TypeError as error:
             raise DataError(f"Example {number} does not fit {error}.") from error
+    check_labels(metrics, examples)
     return examples
 
 
@@ -229,31 +179,3 @@ def _number(name: str, score: Any) -> float:
     if isinstance(score, str | None) or not math.isfinite(score):
         raise ValueError(f"the metric '{name}' gave {score!r}, not a number")
     return float(score)
-
-
-def open_evaluation(folder: Path) -> Evaluation:
-    """The result of the run in a folder, as far as it got."""
-    read_settings(folder)
-    if not any(read_run(folder)):
-        raise DataError(f"The run in {folder} has no records yet.")
-    return summarise_records(lambda: read_run(folder))
-
-
-def summarise_records(records: Callable[[], Iterable[Record]]) -> Evaluation:
-    values: dict[str, list[float]] = defaultdict(list)
-    counts: dict[str, list[Counts]] = defaultdict(list)
-    usage, seconds, n, failed, first_error = Usage(), 0.0, 0, 0, None
-    for n, record in enumerate(records(), 1):  # noqa: B007
-        for name, value in record["scores"].items():
-            values[name].append(value)
-        for name, own in record.get("counts", {}).items():
-            counts[name].append(own)
-        usage += Usage(**record["usage"])
-        seconds += record["wall_seconds"]
-        failed += "error" in record
-        first_error = first_error or record.get("error")
-    scores = {
-        name: POOLED[name].score(counts[name]) if name in counts else summarise(own)
-        for name, own in values.items()
-    }
-    return Evaluation(scores, n, failed, usage, seconds, first_error, records)

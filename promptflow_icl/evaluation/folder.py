@@ -14,18 +14,22 @@ FORMAT, VERSION = "promptflow_icl run", 1
 SETTINGS, RECORDS = "run.json", "records.jsonl"
 
 Record: TypeAlias = dict[str, Any]
+_FIELDS = {"id": str, "position": int, "example": str, "inputs": dict, "scores": dict}
 
 
-def read_settings(folder: Path) -> dict[str, Any]:
+def read_settings(folder: Path, kind: str = FORMAT) -> dict[str, Any]:
     if not (folder / SETTINGS).is_file():
         raise DataError(f"{folder} holds no run. Give a folder that --out or out= wrote.")
-    return dict(read_versioned(folder / SETTINGS, FORMAT, VERSION).get("settings", {}))
+    settings = read_versioned(folder / SETTINGS, kind, VERSION).get("settings")
+    if not isinstance(settings, dict):
+        raise DataError(f"{folder / SETTINGS} is damaged: it has no settings.")
+    return settings
 
 
 def read_run(folder: Path) -> Iterator[Record]:
     """The records, in the order in which they ended."""
     path = folder / RECORDS
-    if not path.exists():
+    if not path.is_file():
         return
     with naming(path), path.open("rb") as file:
         for number, line in enumerate(file, 1):
@@ -34,7 +38,9 @@ def read_run(folder: Path) -> Iterator[Record]:
                 continue
             try:
                 record = json.loads(line)
-                record["id"], record["scores"], record["example"]
+                record["expected"], record["prediction"]
+                if not all(isinstance(record[name], kind) for name, kind in _FIELDS.items()):
+                    raise TypeError
             except (ValueError, KeyError, TypeError) as error:
                 raise DataError(
                     f"{path}, line {number} is not a record. Delete that line to run it again."
@@ -70,7 +76,7 @@ def claimed(
     """Be the one writer of a folder that is empty, or has the same settings but for the `free`."""
     with _locked(folder):
         if (folder / SETTINGS).exists():
-            earlier = read_versioned(folder / SETTINGS, kind, VERSION).get("settings", {})
+            earlier = read_settings(folder, kind)
             _refuse_changes(folder, earlier, {k: v for k, v in settings.items() if k not in free})
         elif any(not path.name.startswith(".") for path in folder.iterdir()):
             raise DataError(f"{folder} holds other files. Choose a new or empty folder.")

@@ -1,18 +1,22 @@
 """Metrics take a prediction and the expected output, and give a score from 0 to 1."""
 
 import contextlib
+import dis
 import enum
+import inspect
 import re
 import string
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import Any, TypeAlias
 
 from pydantic import PydanticUserError, TypeAdapter
 
+from promptflow_icl.answer import Answer
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.trace import Run
+from promptflow_icl.template.columns import refuse_unlabelled
 from promptflow_icl.template.render import show
 from promptflow_icl.template.scalars import options_of, scalar_codec
 from promptflow_icl.template.signature import taken_by
@@ -38,7 +42,8 @@ def normalize(text: str) -> str:
 def exact_match(prediction: Any, expected: Any) -> float:
     """1 if the prediction equals the expected answer or, in a list of aliases, any of them.
 
-    Text is compared without case, ASCII punctuation and articles. Other types must be equal.
+    Text is compared without case, ASCII punctuation and articles, but a lone number keeps its
+    sign and its point. Other types must be equal.
     """
     return max(float(_equal(prediction, alias)) for alias in aliases(prediction, expected))
 
@@ -47,9 +52,8 @@ def f1(prediction: Any, expected: Any) -> float:
     """The overlap of words with the expected answer or its best alias, as HotpotQA scores it."""
     if not isinstance(prediction, str | list) or type(expected) in (int, float):
         return exact_match(prediction, expected)
-    return max(
-        harmonic(*overlap(_text(prediction), _text(a))) for a in aliases(prediction, expected)
-    )
+    texts = [(_text(prediction), _text(alias)) for alias in aliases(prediction, expected)]
+    return max(0.0 if _differ_as_numbers(*pair) else harmonic(*overlap(*pair)) for pair in texts)
 
 
 def accuracy(prediction: Any, expected: Any) -> float:
@@ -85,7 +89,26 @@ def measure(metric: Metric, program: Step[..., Any], run: Run[Any], example: Exa
     if metric in (exact_match, f1) and options_of(unwrap(program.declared.output)[0]):
         metric = accuracy
     extras = taken_by(metric, {"run": run, "example": example}, after=2)
+    if isinstance(run.value, Answer) and metric in (exact_match, f1, accuracy, numeric_match):
+        return metric(run.value.answer or "", example.output or "")
     return metric(run.value, example.output, **extras)
+
+
+def check_labels(metrics: Iterable[Metric], examples: Iterable[Example]) -> None:
+    """Refuse examples with no expected output, unless no metric reads one."""
+    if unlabelled := [example for example in examples if example.unlabelled]:
+        named = all({"passages", "title"} & example.metadata.keys() for example in unlabelled)
+        if any(_reads_expected(m) for m in metrics if not (m is passage_recall and named)):
+            refuse_unlabelled(unlabelled[0])
+
+
+def _reads_expected(metric: Metric) -> bool:
+    if not (inspect.isfunction(metric) or inspect.ismethod(metric)):
+        return True
+    # From Python 3.13, one instruction may name two variables.
+    used = [op.argval for op in dis.get_instructions(metric) if op.opname != "LOAD_CONST"]
+    names = [name for each in used for name in (each if isinstance(each, tuple) else [each])]
+    return list(inspect.signature(metric).parameters)[:2][-1] in names
 
 
 def usual_metrics(output: Any) -> list[str]:
@@ -93,6 +116,8 @@ def usual_metrics(output: Any) -> list[str]:
     kind = unwrap(output)[0]
     if options_of(kind):
         return ["accuracy", "macro_f1"]
+    if kind is Answer:
+        return ["answer_match", "cites_source"]
     if kind in (int, float) and kind is output:
         return ["numeric_match"]
     return ["exact_match", "f1"] if kind in (str, Any) else ["exact_match"]
@@ -105,6 +130,11 @@ def label(value: Any) -> str:
 def _is_close(ours: Fraction, theirs: Fraction) -> bool:
     whole = ours.denominator == theirs.denominator == 1
     return ours == theirs if whole else abs(ours - theirs) <= abs(theirs) / 10**6
+
+
+def _differ_as_numbers(*texts: str) -> bool:
+    numbers = all(_NUMBER.fullmatch(text.replace("−", "-").strip().rstrip(".%")) for text in texts)
+    return numbers and len(set(map(_last_number, texts))) > 1
 
 
 def _last_number(value: Any) -> Fraction | None:
@@ -149,7 +179,8 @@ def _equal(prediction: Any, expected: Any) -> bool:
         ours, theirs = normalize(prediction), normalize(show(expected))
         # "A" and "the" both normalise to nothing, and are not the same answer.
         spelt = prediction.strip(" .").casefold() == show(expected).strip(" .").casefold()
-        return expected is not None and (ours == theirs if ours else spelt)
+        same = ours == theirs if ours else spelt
+        return same and expected is not None and not _differ_as_numbers(prediction, show(expected))
     # A file holds a typed answer as text: read it as the prediction's type.
     codec = scalar_codec(type(prediction), {})
     try:

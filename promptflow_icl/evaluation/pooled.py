@@ -32,9 +32,13 @@ class Pooled:
             import numpy as np
             from scipy import sparse
 
+        # Records come in the order in which they ended, and the draws must not depend on that.
+        sides = [[sorted(row.items()) for row in side] for side in (counts, minus or counts)]
+        order = sorted(range(len(counts)), key=lambda at: (sides[0][at], sides[1][at]))
+
         def totals(rows: Sequence[Counts]) -> Any:
             names = {name: at for at, name in enumerate(sorted({n for row in rows for n in row}))}
-            cells = [(names[n], at, v) for at, row in enumerate(rows) for n, v in row.items()]
+            cells = [(names[n], at, v) for at, i in enumerate(order) for n, v in rows[i].items()]
             down, across, values = zip(*cells, strict=True)
             table = sparse.csr_array((values, (down, across)), shape=(len(names), len(rows)))
             # Each side of a difference gets the same draws.
@@ -46,10 +50,8 @@ class Pooled:
         whole, *resampled = 100 * (totals(counts) - (totals(minus) if minus else 0))
         low, high = np.quantile(resampled, [0.025, 0.975]).tolist()
         if low == high:  # No example differs, and the rule of three bounds how many unseen could.
-            low, high = (
-                max(low - 300 / len(counts), -100 if minus else 0),
-                min(high + 300 / len(counts), 100),
-            )
+            unseen = 300 / len(counts)
+            low, high = max(low - unseen, -100 if minus else 0), min(high + unseen, 100)
         return Score(float(whole), min(low, whole), max(high, whole))
 
 

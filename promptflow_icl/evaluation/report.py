@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from promptflow_icl.errors import DataError
-from promptflow_icl.evaluation.evaluate import open_evaluation
 from promptflow_icl.evaluation.folder import read_settings
+from promptflow_icl.evaluation.result import open_evaluation
 from promptflow_icl.files import PathLike, read_text, replacing
 
 _PAGE = Path(__file__).with_name("report.html")

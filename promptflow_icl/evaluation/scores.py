@@ -19,6 +19,12 @@ class Score:
     def __str__(self) -> str:
         return f"{self.mean:.1f} ({self.low:.1f}–{self.high:.1f})"
 
+    def __format__(self, spec: str) -> str:
+        """With "+", as a gain."""
+        if spec == "+":
+            return f"{self.mean:+.1f} ({self.low:+.1f} to {self.high:+.1f})"
+        return format(str(self), spec)
+
 
 def summarise(values: Sequence[float]) -> Score:
     """Wilson's interval for right-or-wrong scores, and Student's for any others."""

@@ -1,8 +1,13 @@
 """What makes two runs of a program the same run."""
 
+import contextlib
 import functools
+import inspect
+import site
+import sysconfig
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -14,6 +19,9 @@ from promptflow_icl.core.scope import as_lm, current_lm
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.strategy import Live
 from promptflow_icl.types import LM
+
+_PACKAGE = f"{Path(__file__).parents[1]}/"
+_LIBRARIES = (_PACKAGE, sysconfig.get_path("stdlib"), "<frozen", *site.getsitepackages())
 
 
 def describe(program: Step[..., Any]) -> dict[str, Any]:
@@ -53,18 +61,49 @@ def describe_lm(lm: LM) -> str:
 
 
 def describe_function(function: Callable[..., Any]) -> str:
-    """Its name, and a digest of its own code."""
+    """Its name, and a digest of its code, with the helpers and CONSTANTS that this names."""
     if isinstance(function, functools.partial):
         return f"{describe_function(function.func)} {_data([function.args, function.keywords])}"
-    if isinstance(function, types.MethodType):
-        # An object's `fingerprint` stands for the settings that its methods read.
-        owned = getattr(function.__self__, "fingerprint", "")
-        return f"{describe_function(function.__func__)} {owned}".strip()
+    owner, function = getattr(function, "__self__", None), getattr(function, "__func__", function)
     if not isinstance(function, types.FunctionType):
         return type(function).__name__
     if function.__module__.startswith("promptflow_icl."):
         return function.__name__
-    return f"{function.__name__} {_data([_code(function.__code__), function.__defaults__])}"
+    reached, parts = [function], list[Any]()
+    for own in reached:
+        parts += [_code(own.__code__), own.__defaults__]
+        for name, value in _named(own, owner):
+            if name.isupper() and isinstance(value, str | int | float | tuple):
+                parts.append([name, value])
+            elif _is_users(value := inspect.unwrap(value)) and value not in reached:
+                reached.append(value)
+    return f"{function.__name__} {_data(parts)}"
+
+
+def _named(function: types.FunctionType, owner: object) -> Iterator[tuple[str, Any]]:
+    """What its code names: variables, and attributes of `owner` and of the modules among those."""
+    names = sorted(_names(function.__code__))
+    values = {name: function.__globals__[name] for name in names if name in function.__globals__}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # Not assigned yet.
+            values[name] = cell.cell_contents
+    yield from values.items()
+    for holder in (owner, *(v for v in values.values() if inspect.ismodule(v) and _is_users(v))):
+        yield from ((name, inspect.getattr_static(holder, name, None)) for name in names)
+
+
+def _names(code: types.CodeType) -> set[str]:
+    inner = (_names(part) for part in code.co_consts if isinstance(part, types.CodeType))
+    return set(code.co_names).union(*inner)
+
+
+def _is_users(value: Any) -> bool:
+    """Whether it is a function or a module, and of no installed library."""
+    if inspect.isfunction(value):
+        file = value.__code__.co_filename
+    else:
+        file = vars(value).get("__file__") if inspect.ismodule(value) else None
+    return bool(file) and not str(file).startswith(_LIBRARIES)
 
 
 def _data(value: Any) -> str:

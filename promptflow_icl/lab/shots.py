@@ -11,7 +11,7 @@ from promptflow_icl.core.strategy import Strategy, editing
 from promptflow_icl.demonstrate.few_shot import few_shot
 from promptflow_icl.demonstrate.knn_demos import knn_demos
 from promptflow_icl.errors import DefinitionError
-from promptflow_icl.evaluation.evaluate import Evaluation
+from promptflow_icl.evaluation.result import Evaluation
 from promptflow_icl.evaluation.scores import difference
 from promptflow_icl.files import PathLike
 from promptflow_icl.lab.result import Result, Row, chosen, distinct, draw_curves, having, workspace

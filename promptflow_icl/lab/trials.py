@@ -15,8 +15,9 @@ from promptflow_icl.core.scope import current_lm, using
 from promptflow_icl.core.strategy import wrapping
 from promptflow_icl.core.threads import check_count
 from promptflow_icl.errors import ContextOverflow, LMError, ParseError
-from promptflow_icl.evaluation.evaluate import Evaluation, evaluate
+from promptflow_icl.evaluation.evaluate import evaluate
 from promptflow_icl.evaluation.metrics import Metric
+from promptflow_icl.evaluation.result import Evaluation
 from promptflow_icl.evaluation.scores import Score
 from promptflow_icl.lab.result import Row, row_of
 from promptflow_icl.lab.task import AnyStep

@@ -46,11 +46,6 @@ class Signature:
             value = [Passage(text=text) if isinstance(text, str) else text for text in texts]
         return convert(value, self.types[name])
 
-    def mapped(self, example: Any, names: Any) -> Any:
-        from promptflow_icl.template.columns import mapped
-
-        return mapped(example, self, names)
-
     def __str__(self) -> str:
         """The same text in any module or process, and another text once a type changes."""
         inputs = ", ".join(f"{name}: {_spell(kind)}" for name, kind in self.types.items())

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar
 
+from promptflow_icl.core.define import step_of
 from promptflow_icl.core.draft import digest
 from promptflow_icl.core.predictor import Predictor
 from promptflow_icl.core.scope import using, within
@@ -43,7 +44,7 @@ def bootstrap(
     model to make the runs with. The given program is unchanged.
     """
     check_count("k", k, least=0)
-    waiting = checked(program, train)
+    waiting = checked(program := step_of(program), train, metric)
     random.Random(seed).shuffle(waiting)
     tried, accepted = len(waiting), list[tuple[Example, Trace]]()
 

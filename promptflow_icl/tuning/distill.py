@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from promptflow_icl.core.draft import digest
+from promptflow_icl.core.lesson import Lesson
 from promptflow_icl.core.scope import using
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.threads import as_finished, check_count
@@ -73,7 +74,7 @@ def distill(
     """
     check_count("epochs", epochs, least=0)
     check_count("rank", rank)
-    examples, folder = checked(program, train), Path(out)
+    examples, folder = checked(program, train, *([] if reward else [metric])), Path(out)
     import_torch("distill")
     from promptflow_icl.lm.embedded.model import load
     from promptflow_icl.lm.embedded.training import train_adapter
@@ -148,16 +149,12 @@ def _undemonstrated(program: Step[..., Any]) -> Step[..., Any]:
     lessons = {}
     for path, lesson in program.learned().items():
         ranks = any(edit.name == "rank" for edit in getattr(program.parts().get(path), "edits", ()))
-        lessons[path] = replace(
-            lesson,
-            template=replace(lesson.template, demos=[]),
-            pools=dict.fromkeys(lesson.pools, ()),
-            traced=(),
-            settings={
-                **lesson.settings,
-                **({"rank": {"method": "direct", "vote": 0}} if ranks else {}),
-            },
-        )
+        settings = {
+            **lesson.settings,
+            **({"rank": {"method": "direct", "vote": 0}} if ranks else {}),
+        }
+        template, pools = replace(lesson.template, demos=[]), dict.fromkeys(lesson.pools, ())
+        lessons[path] = Lesson(lesson.signature, template, pools, (), settings)
     return replace(program, lessons=lessons)
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar
 
+from promptflow_icl.core.define import step_of
 from promptflow_icl.core.draft import digest
 from promptflow_icl.core.scope import as_lm, using
 from promptflow_icl.core.step import Step
@@ -63,17 +64,13 @@ class Optimized(Generic[P, R]):
     seconds: float
 
     def __str__(self) -> str:
-        gain = self.gain
         kept = [attempt.change for attempt in self.attempts[1:] if attempt.kept]
+        failed = " Failed calls, which score 0: {} before and {} after.".format(*self.failed)
         return (
             f"Tried {len(self.attempts) - 1} changes in {self.seconds:.0f} s and {self.tokens:,} "
             f"tokens, and kept: {'; '.join(kept) or 'none'}.\n"
             f"On {self.n} examples that the search never saw: {self.before} before, {self.after} "
-            f"after, a gain of {gain.mean:+.1f} ({gain.low:+.1f} to {gain.high:+.1f})."
-        ) + (
-            " Failed calls, which score 0: {} before and {} after.".format(*self.failed)
-            if any(self.failed)
-            else ""
+            f"after, a gain of {self.gain:+}.{failed * any(self.failed)}"
         )
 
 
@@ -98,13 +95,13 @@ def optimize(
     Without `test`, a part of `train` is held out. In the folder `out`, a killed search resumes,
     and the result is saved as program.json.
     """
+    program = step_of(program)
     check_count("validation", validation, least=2)
     if any(limit is not None and not limit > 0 for limit in (seconds, tokens)):
         raise DefinitionError("A budget must be above 0.")
     budget = Cost(tokens or math.inf, seconds or (math.inf if tokens else _DEFAULT_SECONDS))
-    pool, held_out = _split(
-        checked(program, train), None if test is None else checked(program, test), seed
-    )
+    test = None if test is None else checked(program, test, metric)
+    pool, held_out = _split(checked(program, train, metric), test, seed)
     wordings = [each if isinstance(each, Template) else Template.load(each) for each in templates]
     for wording in wordings:
         _check_fit(wording, program)
@@ -187,8 +184,8 @@ class _Search:
         changes = list(self._proposals.all(program))
         with progress("Optimizing", len(changes) + 2) as advance:
             try:
-                best = start = self._score(program, self._validation, "validation", budgeted=True)
-                before = self._score(program, self._held_out, "test", budgeted=True)
+                best = start = self._score(program, "validation")
+                before = self._score(program, "test")
             except OutOfBudget:
                 raise DataError(
                     "The budget ran out before the program itself was scored. Raise it, or give "
@@ -202,11 +199,10 @@ class _Search:
             for description, change in changes:
                 with contextlib.suppress(OutOfBudget):
                     self._trials.afford(self._reserve(best).plus(best.each, 8))
-                    best = (
-                        self._race(description, change, best) if set(best.scores) != {1} else best
-                    )
+                    if set(best.scores) != {1}:
+                        best = self._race(description, change, best)
                 advance(1)
-            after = before if best is start else self._score(best.program, self._held_out, "test")
+            after = before if best is start else self._score(best.program, "test", last=True)
         gain = difference([new - old for new, old in zip(after.scores, before.scores, strict=True)])
         spent = self._trials.spent
         return Optimized(
@@ -219,16 +215,12 @@ class _Search:
             spent.seconds,
         )
 
-    def _score(
-        self,
-        program: Step[..., Any],
-        examples: Sequence[Example],
-        split: str,
-        budgeted: bool = False,
-    ) -> Trial:
-        trial = Trial(program, [], [])
+    def _score(self, program: Step[..., Any], split: str, *, last: bool = False) -> Trial:
+        """The last test has had its cost set aside, so it is not stopped."""
+        examples = self._held_out if split == "test" else self._validation
+        trial = Trial(program)
         for _ in self._trials.advance(trial, examples, split):
-            if budgeted:
+            if not last:
                 self._trials.afford(Cost().plus(trial.each, len(examples) - len(trial.scores)))
         return trial
 
@@ -239,7 +231,7 @@ class _Search:
     def _race(self, description: str, change: Change, best: Trial) -> Trial:
         """The better of the two. A challenger leaves early if it trails or cannot be paid for."""
         try:
-            challenger = Trial(change(best), [], [])
+            challenger = Trial(change(best))
             if (name := identity(challenger.program)) in self._seen:
                 return best
         except (DataError, DefinitionError):  # Such as ranking a step that reasons.

@@ -1,10 +1,11 @@
 """The changes that `optimize` tries, most promising first. Each is made to the best so far."""
 
 import contextlib
-import functools
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
 from typing import Any, TypeAlias
 
 from promptflow_icl.core import saved
@@ -13,7 +14,7 @@ from promptflow_icl.core.lesson import Lesson
 from promptflow_icl.core.predictor import Predictor
 from promptflow_icl.core.scope import using
 from promptflow_icl.core.step import Step
-from promptflow_icl.errors import DefinitionError, ParseError
+from promptflow_icl.errors import DataError, DefinitionError, ParseError
 from promptflow_icl.evaluation.metrics import Metric
 from promptflow_icl.template.render import show
 from promptflow_icl.template.scalars import options_of
@@ -26,6 +27,7 @@ from promptflow_icl.types import LM, Example
 Program: TypeAlias = Step[..., Any]
 Change: TypeAlias = Callable[[Trial], Program]
 
+_DEMONSTRATORS = ("knn_demos", "few_shot")
 _ROUNDS = 3
 _FIXED_DEMOS = 8
 _BOOTSTRAP_TRIES = 12
@@ -57,78 +59,57 @@ class Proposals:
 
     def all(self, program: Program) -> Iterator[tuple[str, Change]]:
         """Each change with its description."""
-        answering = [path for path, part in program.parts().items() if self._fits(part)]
-        labelled = [path for path in answering if _labels(program.parts()[path])]
-        for path in answering:
-            yield (
-                f"{program.name}{path}: 8 nearest demonstrations",
-                self._showing(path, "knn_demos", k=8),
-            )
-        for path in labelled:
-            yield (
-                f"{program.name}{path}: rank, with the neighbours' vote",
-                _setting(path, "rank", vote=0.5),
-            )
-            for method in ("calibrated", "channel"):
-                yield f"{program.name}{path}: rank, {method}", _setting(path, "rank", method=method)
-        for path in answering:
-            for number, template in enumerate(self.templates, 1):
-                yield f"{program.name}{path}: template {number}", _worded(path, template)
-        for round_ in range(self.seed, self.seed + _ROUNDS):
-            yield (
-                f"bootstrapped demonstrations, draw {round_}",
-                functools.partial(self._traced, round_),
-            )
-            for path in answering or program.parts():
-                name = program.name + path
-                yield (
-                    f"{name}: proposed instruction {round_}",
-                    functools.partial(self._instructed, path, round_),
-                )
-            for path in answering:
-                change = self._showing(path, "few_shot", k=_FIXED_DEMOS, seed=round_)
-                yield f"{program.name}{path}: fixed demonstrations, draw {round_}", change
-            if round_ == self.seed:
-                yield from self._settings(program, answering)
-                for path in labelled:
-                    yield (
-                        f"{program.name}{path}: proposed label words",
-                        functools.partial(self._relabelled, path),
-                    )
+        for path, what, change in self._by_step(program):
+            yield f"{program.name}{path}: {what}", change
 
-    def _settings(self, program: Program, answering: list[str]) -> Iterator[tuple[str, Change]]:
-        for path, inner, _ in program.walk():
-            if not isinstance(inner.body, Predictor):
-                continue
-            choices = {name: origin.choices for name, origin in inner.origins.items()}
-            if path in answering:
-                for k in (4, 16):
-                    yield (
-                        f"{program.name}{path}: {k} nearest demonstrations",
-                        self._showing(path, "knn_demos", k=k),
-                    )
-                choices = {
-                    n: own for n, own in choices.items() if n not in ("knn_demos", "few_shot")
-                }
-            for name, own in choices.items():
-                for key, value in ((key, value) for key, values in own.items() for value in values):
-                    yield (
-                        f"{program.name}{path}: {name} {key}={value}",
-                        _setting(path, name, **{key: value}),
-                    )
+    def _by_step(self, program: Program) -> Iterator[tuple[str, str, Change]]:
+        parts = program.parts()
+        answering = [path for path, part in parts.items() if self._fits(part)]
+        labelled = [path for path in answering if _labels(parts[path])]
+        for path in answering:
+            yield path, "8 nearest demonstrations", self._showing(path, "knn_demos", k=8)
+        for path in labelled:
+            yield path, "rank, with the neighbours' vote", _setting(path, "rank", vote=0.5)
+            for method in ("calibrated", "channel"):
+                yield path, f"rank, {method}", _setting(path, "rank", method=method)
+        for path, (number, template) in product(answering, enumerate(self.templates, 1)):
+            yield path, f"template {number}", _worded(path, template)
+        for draw in range(self.seed, self.seed + _ROUNDS):
+            yield "", f"bootstrapped demonstrations, draw {draw}", partial(self._traced, draw)
+            for path in answering or parts:
+                yield path, f"proposed instruction {draw}", partial(self._instructed, path, draw)
+            for path in answering:
+                change = self._showing(path, "few_shot", k=_FIXED_DEMOS, seed=draw)
+                yield path, f"fixed demonstrations, draw {draw}", change
+            if draw == self.seed:
+                for path, inner, _ in program.walk():
+                    yield from self._settings(path, inner, path in answering)
+                for path in labelled:
+                    yield path, "proposed label words", partial(self._relabelled, path)
+
+    def _settings(
+        self, path: str, inner: Program, answering: bool
+    ) -> Iterator[tuple[str, str, Change]]:
+        for k in (4, 16) if answering else ():
+            yield path, f"{k} nearest demonstrations", self._showing(path, "knn_demos", k=k)
+        for name, origin in inner.origins.items():
+            if isinstance(inner.body, Predictor) and not (answering and name in _DEMONSTRATORS):
+                for key, values in origin.choices.items():
+                    for value in values:
+                        yield path, f"{name} {key}={value}", _setting(path, name, **{key: value})
 
     def _fits(self, part: Predictor) -> bool:
         """Whether the program's examples are examples of this step too."""
         try:
             return all(map(part.form.conform, self.pool))
-        except DefinitionError:
+        except (DefinitionError, DataError):
             return False
 
     def _showing(self, path: str, name: str, **settings: Any) -> Change:
         """Demonstrations of this kind in place of any others that the search has added."""
 
         def change(lesson: Lesson) -> Lesson:
-            kinds = [kind for kind in ("knn_demos", "few_shot") if kind in lesson.settings]
+            kinds = [kind for kind in _DEMONSTRATORS if kind in lesson.settings]
             off = {kind: {"k": 0} for kind in kinds}
             pools = {**lesson.pools, **dict.fromkeys(kinds, ()), name: tuple(self.pool)}
             return replace(lesson, settings={**lesson.settings, **off, name: settings}, pools=pools)
@@ -157,8 +138,7 @@ class Proposals:
         outcomes = zip(self.validation, best.predictions, best.scores, strict=True)
         wrong = [(example, guess) for example, guess, score in outcomes if score < 1]
         mistakes = "\n".join(
-            f"- {' '.join(map(show, e.inputs.values()))[:300]} -> "
-            f"wrote {show(guess)[:80]!r}, not {show(e.output)[:80]!r}"
+            f"- {_inputs(e)[:300]} -> wrote {show(guess)[:80]!r}, not {show(e.output)[:80]!r}"
             for e, guess in random.Random(seed).sample(wrong, min(_FAILURES_READ, len(wrong)))
         )
         part = best.program.parts().get(path)
@@ -167,15 +147,13 @@ class Proposals:
 
     def _relabelled(self, path: str, best: Trial) -> Program:
         part, words = best.program.parts()[path], {}
+        if len(_labels(part)) > _MOST_REWORDED_LABELS:
+            return best.program
         examples = [part.form.conform(example) for example in self.pool]
-        for value, (name, *_) in _labels(part)[: _MOST_REWORDED_LABELS + 1]:
-            own = [
-                " ".join(map(show, e.inputs.values()))[:200] for e in examples if e.output == value
-            ]
+        for value, (name, *_) in _labels(part):
+            own = [_inputs(example)[:200] for example in examples if example.output == value]
             words[name] = self._ask(label_word, self.seed, name, " | ".join(own[:3])) or name
-        return (
-            best.program if len(words) > _MOST_REWORDED_LABELS else _worded(path, words=words)(best)
-        )
+        return _worded(path, words=words)(best)
 
     def _ask(self, writer: Step[[str, str], str], seed: int, *texts: str) -> str | None:
         def work() -> str | None:
@@ -185,6 +163,10 @@ class Proposals:
 
         text: str | None = self.trials.once([writer.name, seed, texts], work)[0]
         return text
+
+
+def _inputs(example: Example) -> str:
+    return " ".join(map(show, example.inputs.values()))
 
 
 def _labels(part: Predictor) -> list[tuple[Any, list[str]]]:

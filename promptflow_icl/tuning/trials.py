@@ -1,6 +1,7 @@
 """Scores candidates within a budget, and remembers the work so that a killed search resumes."""
 
 import functools
+import itertools
 import math
 import statistics
 import time
@@ -45,8 +46,8 @@ class Trial:
     """A candidate, with its score and prediction for each example that it has answered."""
 
     program: Step[..., Any]
-    scores: list[float]
-    predictions: list[Any]
+    scores: list[float] = field(default_factory=list)
+    predictions: list[Any] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     each: Cost = Cost()
 
@@ -93,9 +94,8 @@ class Trials:
         name, size = identity(trial.program), max(_SLICE, self._concurrency // 2)
         # The first slice is one example, which pays for loading models and embedding pools.
         edges = sorted({0, 1, *range(size, len(examples), size), len(examples)})
-        for start, stop in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+        for start, stop in itertools.pairwise(edges):
             yield
-
             work = functools.partial(self._answers, trial.program, examples[start:stop])
             results, cost = self.once([name, split, start, stop], work)
             trial.scores += [score for score, _, _ in results]
@@ -110,15 +110,10 @@ class Trials:
         for _ in range(2):
             part = [examples[position] for position in waiting]
             run = evaluate(program, part, {"score": self._metric}, concurrency=self._concurrency)
-            for position, record in zip(waiting, run.records, strict=True):
-                results[position] = [
-                    record["scores"]["score"],
-                    record["prediction"],
-                    record.get("error"),
-                ]
-            if not (
-                waiting := [at for at in waiting if str(results[at][2]).startswith("LMError:")]
-            ):
+            for at, record in zip(waiting, run.records, strict=True):
+                results[at] = [record["scores"]["score"], record["prediction"], record.get("error")]
+            waiting = [at for at in waiting if str(results[at][2]).startswith("LMError:")]
+            if not waiting:
                 break
         if len(waiting) > max(1, len(examples) // 4):
             raise Failing(

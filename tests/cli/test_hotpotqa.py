@@ -17,7 +17,7 @@ import pyarrow.parquet
 import pytest
 
 import promptflow_icl as icl
-from promptflow_icl.cli import hotpotqa, main
+from promptflow_icl.cli import hotpotqa, main, output
 from promptflow_icl.cli.hotpotqa_setup import SAMPLE, SAMPLE_TRAIN, Setup
 from promptflow_icl.index import embedders
 from promptflow_icl.testing import FakeLM
@@ -78,7 +78,7 @@ def test_a_run_prints_its_figures_and_writes_the_official_files(cli):
     assert set(records("run")[0]["retrieved"][0]) == {"title", "text"}
 
 
-def test_several_methods_give_a_comparison(cli):
+def test_several_methods_give_a_comparison(cli, monkeypatch):
     assert cli("--method", ",".join(METHODS), "--limit", 2, "--out", "run", "--json") == 0
     figures = json.loads(cli.out)
     assert {name: own["em"] for name, own in figures.items()} == dict.fromkeys(METHODS, 100)
@@ -86,8 +86,10 @@ def test_several_methods_give_a_comparison(cli):
     assert [len(records(f"run/{name}")) for name in METHODS] == [2] * 5
     assert cli("--method", "vanilla", "--method", "multihop", "--limit", 2) == 0
     assert all(text in cli.out for text in ("vanilla", "multihop", "100.0 (34.2–100.0)"))
+    monkeypatch.setattr(output.out, "_width", 60)
     assert cli("--method", ",".join(METHODS), "--limit", 2) == 0
-    assert "…" not in cli.out
+    assert cli.out.count("100.0 (34.2–100.0)") >= 10
+    assert max(map(len, cli.out.splitlines())) <= 60
 
 
 def test_dsp_follows_the_papers_recipe_and_loads_without_bootstrapping(cli):
@@ -162,6 +164,7 @@ def test_failed_questions_are_counted_and_explained(cli):
         ("--method dsp,vanilla --save x", "one method"),
         ("--setting distractor --question Why", "takes no"),
         ("--limit 0", "--limit"),
+        (f"--save {SAMPLE}", "is not a promptflow_icl program"),
         ("--limt 3", "--limt"),
     ],
 )

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import promptflow_icl as icl
+from promptflow_icl import testing
 from promptflow_icl.cli import main, task
 from promptflow_icl.index import embedders
 from promptflow_icl.testing import FakeLM
@@ -59,6 +60,25 @@ def test_classify_trusts_whichever_does_better_on_the_training_examples(run):
     figures = run("classify --data test.csv --train train.csv", "a")
     scores = [figures[name]["accuracy"] for name in ("model", "neighbours", "combined")]
     assert scores == [50, 100, 100]
+
+
+@pytest.mark.parametrize("flags", ["", "--out run"])
+def test_classify_scores_the_model_once_when_the_neighbours_get_no_say(run, flags, monkeypatch):
+    class Unsure(icl.Completion):
+        def __init__(self, text, logprobs=()):
+            super().__init__(text, logprobs=tuple(each / 100 for each in logprobs))
+
+    # The model is right by a hair and the nearest example is wrong, so any share of its hurts.
+    monkeypatch.setattr(testing, "Completion", Unsure)
+    Path("train.csv").write_text(
+        "text,label\n" + "".join(f"t{n} a,a\nt{n} b,b\n" for n in range(6))
+    )
+    Path("test.csv").write_text("text,label\nunseen a,a\nunseen b,b\n")
+    line = f"classify --data test.csv --train train.csv --k 1 {flags}"
+    figures = run(line, lambda prompt: prompt.rsplit("\n", 1)[0][-1])
+    assert figures["combined"] == figures["model"]
+    assert sum("unseen" in prompt for prompt in run.lm.prompts) == 2
+    assert Path("run/combined/records.jsonl").exists() == bool(flags)
 
 
 def test_a_public_set_is_fetched_by_name_with_its_columns(run, monkeypatch):

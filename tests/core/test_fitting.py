@@ -48,6 +48,12 @@ def test_the_question_is_never_cut():
         run(read, "x", CONTEXT, FILLER * 2, context=50)
 
 
+def test_a_question_far_past_the_context_is_refused_without_tokenizing_it():
+    (lm := FakeLM("x", context=4096)).count_tokens = None
+    with icl.using(lm), pytest.raises(icl.ContextOverflow, match="1,000,000 characters"):
+        read(CONTEXT, "word " * 200_000)
+
+
 def test_a_short_prompt_is_not_tokenized():
     lm = FakeLM("x", context=4096)
     counted = []

@@ -103,6 +103,62 @@ def test_the_first_format_still_resumes(tmp_path):
     assert (result.n, result.score, len(lm.requests)) == (4, 100, 2)
 
 
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        ("run.json", '"version": 1', '"version": 2', "version 2, .* Upgrade"),
+        ("run.json", '"settings"', '"other"', "no settings"),
+        ("records.jsonl", '"inputs": {"question": "one"}', '"inputs": 1', "line 1 is not a record"),
+        ("records.jsonl", '"exact_match": 1.0', '"exact_match": "x"', "damaged"),
+        ("records.jsonl", '"wall_seconds"', '"other"', "damaged"),
+    ],
+)
+def test_a_newer_or_damaged_run_is_refused_with_the_reason(tmp_path, name, old, new, message):
+    shutil.copytree(Path(__file__).with_name("run-v1"), tmp_path, dirs_exist_ok=True)
+    (tmp_path / name).write_text((tmp_path / name).read_text().replace(old, new))
+    for opened in (icl.write_report, lambda folder: icl.compare(folder, folder)):
+        with pytest.raises(icl.DataError, match=message):
+            opened(tmp_path)
+
+
+SOURCE = """
+import promptflow_icl as icl
+SUFFIX, calls = "!", []
+def tidy(text):
+    return text.lower()
+@icl.program
+def shout(question):
+    calls.append(question)
+    return tidy(question) + SUFFIX
+"""
+
+
+@pytest.mark.parametrize(("old", "new"), [("lower", "upper"), ('"!"', '"?"')])
+def test_a_changed_helper_or_constant_is_another_run(tmp_path, old, new):
+    exec(SOURCE, first := {"__name__": "app"})
+    exec(SOURCE.replace(old, new), second := {"__name__": "app"})
+    for _ in range(2):
+        evaluated([], first["shout"], out=tmp_path)
+    assert len(first["calls"]) == 4
+    with pytest.raises(icl.DataError, match="code was"):
+        evaluated([], second["shout"], out=tmp_path)
+
+
+def test_a_file_with_no_outputs_serves_only_where_none_is_read(tmp_path):
+    (path := tmp_path / "a.csv").write_text("question,note,truth\none,,x\ntwo,,y\n")
+    for examples in (icl.load_examples(path), icl.load_examples(path, ask)):
+        result, _ = evaluated(RIGHT, examples=examples, metric=lambda p, expected: "one" in p)
+        assert result.score == 50
+        for use in (
+            partial(icl.evaluate, ask, examples),
+            partial(icl.evaluate, ask, examples, lambda p, expected: p == expected),
+            partial(icl.bootstrap, ask, examples),
+            partial(icl.few_shot(examples), ask),
+        ):
+            with pytest.raises(icl.DataError, match=r"a\.csv: .* no column for 'output' .* truth"):
+                use()
+
+
 @pytest.mark.parametrize("metric", [lambda *_: 1 / 0, lambda *_: None, lambda *_: float("nan")])
 def test_a_broken_metric_is_a_recorded_failure(metric):
     with pytest.warns(UserWarning, match="Every example failed"):
@@ -179,6 +235,9 @@ class Side(enum.Enum):
         (-5, 5, 0, 0),
         ("-5", 5, 0, 0),
         ("1.5", 15, 0, 0),
+        ("-5", "5", 0, 0),
+        ("1.5%", "15%", 0, 0),
+        ("1,000.", "1000", 1, 1),
         (1000, "1,000", 1, 1),
         (False, "no", 1, 1),
         (Side.LEFT, "Left", 1, 1),

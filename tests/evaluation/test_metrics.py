@@ -46,6 +46,12 @@ def test_a_failure_is_not_the_label_none_and_a_perfect_score_has_an_interval():
     assert scored(icl.macro_f1, ["a"] * 12, ["a"] * 12).scores["macro_f1"].low == 75
 
 
+def test_a_pooled_interval_does_not_depend_on_the_order_of_the_records():
+    guesses, labels = "aabbcabcacbbca" * 2, "abbbcaacccbaca" * 2
+    one, other = (scored(icl.macro_f1, guesses[::way], labels[::way]) for way in (1, -1))
+    assert one.scores == other.scores
+
+
 def test_bleu_is_sacrebleus_corpus_score():
     ours = ["the cat sat on the mat today", "a dog barked at the moon", "hello"]
     theirs = ["the cat sat on the mat", "the dog barked at the moon .", "good morning to you"]

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 from promptflow_icl.core.draft import digest
 from promptflow_icl.core.step import Step
 from promptflow_icl.errors import DataError
-from promptflow_icl.evaluation.evaluate import Evaluation, run_examples
+from promptflow_icl.evaluation.evaluate import run_examples
 from promptflow_icl.evaluation.folder import Record, read_run
 from promptflow_icl.evaluation.hotpotqa.facts import supporting_facts
 from promptflow_icl.evaluation.hotpotqa.questions import Question
 from promptflow_icl.evaluation.hotpotqa.scoring import official_scores, passage_recall
+from promptflow_icl.evaluation.result import Evaluation
 from promptflow_icl.evaluation.settings import describe
 from promptflow_icl.files import write_text
 from promptflow_icl.types import Example, Passage
@@ -69,17 +70,16 @@ def score_program(
         question = by_id[str(example.id)]
         _asked.set(question)
         run = program.run(question.text)
-        ranked = next((trace.ranked for trace in run.trace.walk(kept=True) if trace.ranked), [])
+        traces = list(run.trace.walk(kept=True))
+        ranked = next((trace.ranked for trace in traces if trace.ranked), [])
         facts = supporting_facts(question.text, run.value, run.passages)
         scores = official_scores(question, run.value, facts)
-        last = [exchange for trace in run.trace.walk(kept=True) for exchange in trace.exchanges][
-            -1:
-        ]
+        demos = [exchange.demos for trace in traces for exchange in trace.exchanges]
         return {
             "prediction": run.value,
             "supporting_facts": facts,
             "scores": scores | {"recall_at_5": passage_recall(question, ranked[:5])},
-            "demos": last[0].demos if last else 0,
+            "demos": demos[-1] if demos else 0,
             "retrieved": [{"title": p.title, "text": p.text} for p in ranked[:_RECORDED_PASSAGES]],
         }
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from promptflow_icl.evaluation.hotpotqa.questions import Fact, Question
-from promptflow_icl.evaluation.metrics import exact_match, harmonic, overlap
+from promptflow_icl.evaluation.metrics import harmonic, normalize, overlap
 from promptflow_icl.types import Passage
 
 
@@ -16,7 +16,7 @@ def official_scores(question: Question, answer: str, facts: Iterable[Fact]) -> d
     fact_precision = right / len(named) if named else 0.0
     fact_recall = right / len(question.facts) if question.facts else 0.0
     return {
-        "em": exact_match(answer, question.answers),
+        "em": float(normalize(answer) in map(normalize, question.answers)),
         "f1": harmonic(precision, recall),
         "sp_f1": harmonic(fact_precision, fact_recall),
         "joint_f1": harmonic(precision * fact_precision, recall * fact_recall),
