@@ -48,7 +48,7 @@ def main(data: Path, url: str) -> None:
             f"It counted {asked} tokens, and we sent {result.usage.prompt_tokens}. Is it idle?"
         )
     block = metric(after, r'cache_config_info.*[{,]block_size="(\d+)"')
-    shared = len(os.path.commonprefix(tokens))
+    shared = next(at for at, own in enumerate(zip(*tokens, strict=False)) if len(set(own)) > 1)
     blocks, requests = shared // block, result.usage.requests
     print(
         f"{requests} requests share {shared} tokens, {blocks} whole blocks of {block}. "

@@ -161,7 +161,8 @@ class Asking:
             request = replace(request, beams=self.draft.beams, temperature=0.0, constraint=None)
             on_text = None
         completions = self._send(request, fitted, on_text and self._reporting(on_text))
-        readings = [parse(self.form, each, reason=reason, stop=stop) for each in completions]
+        read = {each: parse(self.form, each, reason=reason, stop=stop) for each in set(completions)}
+        readings = [read[each] for each in completions]
         # A sample that stopped after its rationale goes on from the missing label. So does one
         # with an invalid answer, this time under the constraint, if no other sample will do.
         redo = all(r.fault for r in readings) and self._request(fitted, whole=False).constraint

@@ -1,8 +1,8 @@
 """What a call inherits from its caller: the model, its place in the trace, and how to sample."""
 
-import functools
 import hashlib
 import os
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -50,6 +50,8 @@ class Scope(NamedTuple):
 
 _scope: ContextVar[Scope] = ContextVar("promptflow_icl", default=Scope())  # noqa: B039 (frozen)
 _configured: LM | None = None
+_connected: dict[str, LM] = {}
+_connecting = threading.Lock()
 
 current = _scope.get
 
@@ -115,15 +117,17 @@ def configured() -> LM | None:
 
 def as_lm(lm: LM | str) -> LM:
     if isinstance(lm, str):
-        return _connect_once(lm)
+        return _connected.get(lm) or _connect_once(lm)
     if not hasattr(lm, "submit"):
         raise DefinitionError(f"lm= takes a spec or what icl.connect() gives, not {type(lm)}.")
     return lm
 
 
-@functools.cache
 def _connect_once(spec: str) -> LM:
-    return connect(spec)
+    # Else each thread of a run would load a model, or start a server, of its own.
+    with _connecting:
+        current().canceller.check()
+        return _connected.get(spec) or _connected.setdefault(spec, connect(spec))
 
 
 def current_lm() -> LM:

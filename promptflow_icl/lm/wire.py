@@ -1,6 +1,7 @@
 """Requests and replies as the OpenAI protocol spells them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -61,6 +62,7 @@ class Reader:
         self._start = start
         self._samples: dict[int, Transcript] = {}
         self._endings: dict[int, str] = {}
+        self._unread: defaultdict[int, str] = defaultdict(str)
         self.usage = Usage(requests=1)
         self.thought = False
         # A thought ended that had no opening tag: the chat template must have written that.
@@ -71,7 +73,7 @@ class Reader:
         return any(sample.sent for sample in self._samples.values())
 
     async def read(self, response: httpx.Response) -> list[Completion]:
-        self._samples, self._endings = {}, {}
+        self._samples, self._endings, self._unread = {}, {}, defaultdict(str)
         try:
             if "event-stream" in response.headers.get("content-type", ""):
                 await self._read_events(response)
@@ -85,6 +87,8 @@ class Reader:
             # A retry would give the caller the start of the text twice.
             problem = f"{self._endpoint.url} broke off in mid-reply: {error}."
             raise LMError(self._endpoint.redact(problem)) from None
+        for index in list(self._unread):
+            self._update(index)
         return [
             sample.finish(self._endings.get(index) in _CUT)
             for index, sample in sorted(self._samples.items())
@@ -118,17 +122,23 @@ class Reader:
                 raise Garbled(f"the server ended the reply with '{ending}'")
             if index not in self._samples:
                 self._samples[index] = self._start(index)
-            sample = self._samples[index]
-            raw = sample.raw + text
             if reasoned:  # The server has set the thought apart.
-                sample.opened = False
-            elif END_THINK in raw and THINK not in raw:
-                self.unopened = True
-                sample.opened = sample.opened or not sample.sent
-            sample.update(raw)
-            self.thought |= reasoned or END_THINK in raw or raw.lstrip().startswith(THINK)
+                self._samples[index].opened, self.thought = False, True
+            self._unread[index] += text
+            # Each update reads it all, so a long reply gets fewer, and the time is linear.
+            if 100 * len(self._unread[index]) > len(self._samples[index].raw):
+                self._update(index)
             if ending:
                 self._endings[index] = ending
+
+    def _update(self, index: int) -> None:
+        sample = self._samples[index]
+        raw = sample.raw + self._unread.pop(index)
+        if END_THINK in raw and THINK not in raw:
+            self.unopened = True
+            sample.opened = sample.opened or not sample.sent
+        sample.update(raw)
+        self.thought |= END_THINK in raw or raw.lstrip().startswith(THINK)
 
 
 def _parts(choice: dict[str, Any]) -> tuple[str, bool, str | None]:

@@ -53,6 +53,8 @@ class Findings:
         chosen = {_key(passage): passage for passage in self._first[:_PROTECTED]}
         turns = [*self._hops, self._first]
         for rank, results in itertools.product(range(self._depth), turns):
+            if len(chosen) >= self._depth:
+                break
             # A hop that found its passage among those already chosen has had its turn.
             offered = results if results is self._first else results[: rank + 1]
             if new := next((p for p in offered if _key(p) not in chosen), None):

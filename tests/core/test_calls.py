@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import pytest
@@ -74,6 +75,19 @@ def test_threads_and_tasks_do_not_see_each_others_model():
 
     assert list(ThreadPoolExecutor(2).map(in_thread, "ab")) == ["a", "b"]
     assert asyncio.run(tasks()) == [("a", "a"), ("b", "b")]
+
+
+def test_the_threads_of_a_run_share_one_connection_to_a_spec(monkeypatch):
+    opened = []
+
+    def slow_connect(spec):
+        opened.append(spec)
+        time.sleep(0.1)
+        return FakeLM("x")
+
+    monkeypatch.setattr("promptflow_icl.core.scope.connect", slow_connect)
+    assert returning(str, lm="vllm:shared").map([{"question": "a"}] * 8) == ["x"] * 8
+    assert opened == ["vllm:shared"]
 
 
 def test_map_keeps_the_order_and_nests_without_deadlock():
@@ -268,7 +282,9 @@ def test_a_stack_that_cannot_work_is_refused_at_definition(define, message):
 
 
 def test_importing_the_package_loads_nothing_heavy():
-    script = "import sys, promptflow_icl, promptflow_icl.cli.main; print(*sys.modules)"
+    script = (
+        "import sys, promptflow_icl as icl; icl.step, icl.evaluate, icl.rank; print(*sys.modules)"
+    )
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
     assert "promptflow_icl" in loaded.split()
     assert not {"torch", "faiss", "vllm", "numpy", "transformers"} & set(loaded.split())

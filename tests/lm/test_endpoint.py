@@ -1,5 +1,6 @@
 """Faults of a server, as a caller of the model meets them."""
 
+import asyncio
 import logging
 import signal
 import socket
@@ -13,9 +14,10 @@ import pytest
 
 import promptflow_icl as icl
 from promptflow_icl.errors import ContextOverflow, DefinitionError, LMError, LMUnavailable
+from promptflow_icl.lm import endpoint
 from promptflow_icl.lm.connect import connect
 from promptflow_icl.types import Prompt, Request
-from tests.helpers import ask
+from tests.helpers import ask, returning
 
 REQUEST = Request(prompt=Prompt("Capital?"))
 KEY = "sk-very/secret-123"
@@ -54,6 +56,15 @@ def test_a_lasting_fault_is_a_plain_error_with_url_and_cause(mock, cause):
         answer(connect(mock.url))
     assert type(error.value) is LMError
     assert len(mock.asked) == 5
+
+
+def test_pauses_grow_and_differ_from_call_to_call(mock, monkeypatch):
+    pauses, sleep = [], asyncio.sleep
+    monkeypatch.setattr(asyncio, "sleep", lambda pause: sleep(pauses.append(pause) or 0))
+    mock.script = [*[FAULTS["answered 500: boom"]] * 4, mock.default] * 2
+    assert [answer(connect(mock.url)) for _ in range(2)] == ["Paris"] * 2
+    assert (pauses[:4], pauses[4:]) == (sorted(pauses[:4]), sorted(pauses[4:]))
+    assert len(set(pauses)) == 8
 
 
 def test_retry_after_is_waited_for(mock):
@@ -102,6 +113,39 @@ def test_a_server_that_is_down_at_the_start_says_how_to_start_one():
         lm = connect(f"http://127.0.0.1:{unused.getsockname()[1]}", timeout=5)
         with pytest.raises(LMUnavailable, match=r"cannot be reached.*vllm serve"):
             answer(lm)
+
+
+def test_a_server_that_is_silent_at_the_start_is_not_waited_for(monkeypatch):
+    monkeypatch.setattr(endpoint, "_FIRST_CONNECT_SECONDS", 0.2)
+    # With its queue full, a socket drops new connections as a firewall does.
+    with (
+        socket.create_server(("127.0.0.1", 0), backlog=0) as full,
+        socket.create_connection(address := full.getsockname()),
+        pytest.raises(LMUnavailable, match=r"cannot be reached.*vllm serve"),
+    ):
+        answer(connect(f"http://127.0.0.1:{address[1]}", timeout=30))
+
+
+def test_failed_examples_count_and_a_rerun_sends_just_those(mock, tmp_path):
+    examples = [icl.Example({"question": f"Capital {n}?"}, "Paris") for n in range(4)]
+    sound = mock.default
+    mock.default = lambda h: h.reset() if "2?" in str(h.body["messages"]) else sound(h)
+    with icl.using(connect(mock.url)):
+        first = icl.evaluate(ask, examples, out=tmp_path)
+        mock.default, mock.asked = sound, []
+        second = icl.evaluate(ask, examples, out=tmp_path)
+    assert [(run.n, run.failed, run.score) for run in (first, second)] == [(4, 1, 75), (4, 0, 100)]
+    assert ["2?" in str(body["messages"]) for body in mock.asked] == [True]
+
+
+def test_scoring_many_labels_opens_few_connections(mock):
+    mock.routes["/tokenize"] = lambda h: h.send({"count": 2, "tokens": [1, 2]})
+    top = {"top_logprobs": [{"token_id:2": -1}]}
+    mock.default = lambda h: h.send({"choices": [{"logprobs": top}], "usage": {"prompt_tokens": 1}})
+    request = Request(prompt=Prompt("Intent?"), candidates=tuple(map(str, range(100))))
+    scored = connect(mock.url, concurrency=1).submit(request).result()
+    assert [each.logprobs for each in scored.completions] == [(-1,)] * 100
+    assert len(set(mock.seen)) <= 33
 
 
 def gone(mock, **options):
@@ -295,3 +339,15 @@ def test_an_echoed_key_appears_nowhere(mock, caplog, tmp_path, in_url, status):
     assert "***" in shown
     assert "sk-very" not in everything
     assert mock.seen[-1].headers["authorization"].split()[1] not in everything
+
+
+def test_a_key_in_a_steps_spec_is_in_no_trace_and_no_file(mock, tmp_path):
+    step = returning(str, lm=mock.url.replace("//", "//me:hunter-22@"))
+    mock.script = [lambda h: h.refuse("hunter-22 is no good")]
+    examples = [icl.Example({"question": text}, "Paris") for text in "ab"]
+    assert icl.evaluate(step, examples, out=tmp_path).failed == 1
+    icl.write_report(tmp_path)
+    step.save(tmp_path / "step.json")
+    written = "".join(path.read_text() for path in tmp_path.iterdir())
+    assert "*** is no good" in written
+    assert "hunter" not in written + repr((step, step.body, step.run("a").trace))

@@ -98,3 +98,10 @@ def test_a_cancelled_stream_frees_its_slot(vllm_url):
 def test_a_model_told_to_think_may_pass_max_tokens(vllm_url):
     reply = ask(connect(vllm_url, thinking=True), CHAT, max_tokens=1, stop=(".",))
     assert reply.completions == (Completion("The capital of France is Paris"),)
+
+
+def test_more_than_twenty_labels_of_one_token_take_one_pass(base):
+    letters = tuple("ABCDEFGHIJKLMNOPQRSTUVWXYZ")
+    reply = ask(base, Prompt("A, B, C,"), candidates=letters)
+    assert max(reply.completions, key=lambda each: each.logprobs).text == "D"
+    assert (reply.usage.requests, reply.usage.prompt_tokens) == (1, 6)

@@ -150,6 +150,12 @@ def test_a_stream_gives_pieces_and_usage(mock):
     assert (texts(reply), reply.usage) == (["Paris\u2028!"], Usage(10, 3, 1))
 
 
+def test_a_long_stream_is_read_a_bounded_number_of_times(mock):
+    mock.default, pieces = lambda h: h.stream(*["word "] * 5000), []
+    assert texts(ask(connect(mock.url), pieces.append)) == ["".join(pieces)] == ["word " * 5000]
+    assert 100 < len(pieces) < 600
+
+
 def test_a_broken_stream_is_retried_only_before_its_first_piece(mock):
     mock.script = [lambda h: h.stream("", done=False), lambda h: h.stream("Pa", done=False)]
     pieces = []
