@@ -17,6 +17,8 @@ exact = contextvars.ContextVar("exact", default=False)
 _FREE_GPU_BYTES = 2 * 2**30
 # A layer with fewer outputs than this gives scores, which bfloat16 would round into ties.
 _NARROW = 32
+# Smaller matrices gain nothing from packing.
+_WIDE = 512
 
 
 def import_torch(feature: str) -> Any:
@@ -69,11 +71,15 @@ def accelerate(module: Any, precision: Precision | None = None) -> str:
             kind = type(layer).__name__
             if kind == "NewGELUActivation":  # The same function, but fused.
                 setattr(parent, name, torch.nn.GELU(approximate="tanh"))
-            if kind == "Linear" and first.is_cpu and first.dtype == torch.float32:
-                # Stored input by input, weights multiply up to 1.4 times as fast.
-                layer.weight.data = layer.weight.data.T.contiguous().T
             if kind in ("Linear", "Conv1D") and mixed and layer is not head:
                 _mix(layer, layer.weight.data.T if kind == "Conv1D" else layer.weight.data)
+    # Packed weights are slower for a lone token, which is what a decoder often gets.
+    encoder = module if head is None else module.config.is_encoder_decoder and module.get_encoder()
+    packs = first.is_cpu and first.dtype == torch.float32 and torch.backends.mkldnn.is_available()
+    if encoder and packs and not mixed:
+        for layer in encoder.modules():
+            if type(layer) is torch.nn.Linear and min(layer.weight.shape) >= _WIDE:
+                _pack(layer)
     return "mixed" if mixed else str(first.dtype).removeprefix("torch.")
 
 
@@ -96,5 +102,20 @@ def _mix(layer: Any, weight: Any) -> None:
             return whole(inputs)
         product = linear(inputs.bfloat16(), half).float()
         return product if bias is None else product + bias
+
+    layer.forward = forward
+
+
+def _pack(layer: Any) -> None:
+    """Lay the weights out for oneDNN once, and not at every product."""
+    import torch
+
+    whole, dnn = layer.forward, torch.ops.mkldnn
+    packed = dnn._reorder_linear_weight(layer.weight.data, 256)
+
+    def forward(inputs: Any) -> Any:
+        if torch.is_grad_enabled():
+            return whole(inputs)
+        return dnn._linear_pointwise(inputs, packed, layer.bias, "none", [], "")
 
     layer.forward = forward

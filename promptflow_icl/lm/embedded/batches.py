@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from transformers import DynamicCache, EncoderDecoderCache
+from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer
 
 from promptflow_icl.lm.embedded.prefixes import States
@@ -25,16 +25,16 @@ class Prefill:
     """A prompt that has been read: the logits of its next token, and what attention needs."""
 
     tokens: list[int]
+    # None for an encoder-decoder, whose first step waits for the batch.
     logits: Any
+    # Keys and values; or an encoder's output alone.
     states: States
-    # The encoder's output, as each decoder layer attends to it.
-    cross: States
     # The model's own cache, for layers that keep something other than keys and values.
     opaque: Any = None
 
     @property
     def nbytes(self) -> int:
-        return sum(state.nbytes for state in self.states + self.cross)
+        return sum(state.nbytes for state in self.states)
 
 
 class Padded:
@@ -42,35 +42,21 @@ class Padded:
 
     def __init__(self, network: "Network", rows: Sequence[Prefill]) -> None:
         self._network = network
-        self._own = _padded([row.states for row in rows], _SPARE_TOKENS)
-        self._lengths = network.tensor([row.states[0].shape[-2] for row in rows])
-        self._cache = self._own
-        self._layers = self._own.layers
-        if network.seq2seq:
-            self._cross = _padded([row.cross for row in rows], 0)
-            self._lengths = network.tensor([row.cross[0].shape[-2] for row in rows])
-            self._cache = EncoderDecoderCache(self._own, self._cross)
-            self._layers = self._own.layers + self._cross.layers
+        self._cache = _padded([row.states for row in rows], _SPARE_TOKENS)
+        self._lengths = network.tensor([len(row.tokens) for row in rows])
 
     def step(self, tokens: Sequence[int]) -> Any:
-        network = self._network
-        if network.seq2seq:
-            width = self._cross.get_seq_length()
-            # Only the shape is read, since the cache holds all that came from the encoder.
-            blank = self._layers[0].keys.new_zeros(1).expand(len(tokens), width, 1)
-            inputs = {"encoder_outputs": (blank,)}
-        else:
-            width = self._own.get_seq_length() + 1
-            inputs = {"position_ids": self._lengths[:, None]}
-            self._lengths = self._lengths + 1
-        mask = torch.arange(width, device=network.device) >= width - self._lengths[:, None]
-        return network.forward([[t] for t in tokens], self._cache, attention_mask=mask, **inputs)
+        positions, width = self._lengths[:, None], self._cache.get_seq_length()
+        self._lengths = self._lengths + 1
+        mask = torch.arange(width + 1, device=positions.device) >= width - positions
+        rows = [[token] for token in tokens]
+        return self._network.forward(rows, self._cache, attention_mask=mask, position_ids=positions)
 
     def drop(self, row: int) -> None:
         """Remove a row. The last one takes its place, so only that one is copied."""
         self._lengths[row] = self._lengths[-1]
         self._lengths = self._lengths[:-1]
-        for layer in self._layers:
+        for layer in self._cache.layers:
             layer.drop(row)
 
 

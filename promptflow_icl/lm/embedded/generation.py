@@ -131,7 +131,7 @@ class Generator:
             count = request.n if request.temperature > 0 else 1
             task.samples = [_Sample(self, job, number) for number in range(count)]
             for sample in task.samples:
-                if sample.advance(read.logits):
+                if read.logits is None or sample.advance(read.logits):
                     if rows and not network.fits([*(own for _, own in rows), read], budget):
                         self._decode(rows)
                     rows.append((sample, read))
@@ -175,13 +175,14 @@ class _Sample:
         live = None if self._words.speller else self._on_text
         self._transcript = Transcript(task.request.stop, live, opened)
         self._thought = 0
+        self._start = generator.model.network.start
         self.tokens: list[int] = []
         self.completion: Completion | None = None
 
     @property
     def last(self) -> int:
         """The token to feed the model next."""
-        token = self.tokens[-1]
+        token = self.tokens[-1] if self.tokens else self._start
         return token if token < self._words.size else self._words.unknown or 0
 
     def advance(self, logits: Any) -> bool:

@@ -10,11 +10,12 @@ from itertools import groupby
 from typing import Any
 
 import torch
-from transformers import DynamicCache, EncoderDecoderCache
+from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from promptflow_icl.lm.embedded.batches import Branched, Padded, Prefill, Separate
 from promptflow_icl.lm.embedded.prefixes import PrefixCache, States
+from promptflow_icl.lm.embedded.seq2seq import Decoding, fold_cross_attention
 from promptflow_icl.lm.embedded.tree import Tree, families
 from promptflow_icl.lm.hardware import exact
 
@@ -50,6 +51,11 @@ class Network:
             and module.is_backend_compatible()
             and not self.seq2seq
         )
+        # The token that an encoder-decoder's reply starts from.
+        self.start: int = module.generation_config.decoder_start_token_id or 0
+        if module.config.model_type in ("t5", "mt5"):
+            for block in module.decoder.block:
+                fold_cross_attention(block.layer[1].EncDecAttention)
         self._chunk = _CHUNK if self.device.type == "cpu" else _GPU_CHUNK
         # Likelihoods are exact, so they may not start from states that were rounded.
         self._caches = [PrefixCache(_PREFIX_BYTES) for _ in range(1 + mixed)]
@@ -68,11 +74,7 @@ class Network:
         """Run the prompt through the model. None if it stopped being `wanted` on the way."""
         if self.seq2seq:
             encoded = self.module.get_encoder()(input_ids=self.tensor([tokens]))
-            both = EncoderDecoderCache(DynamicCache(), DynamicCache())
-            start = self.module.generation_config.decoder_start_token_id
-            [logits] = self.forward([[start]], both, encoder_outputs=encoded)
-            caches = (both.self_attention_cache, both.cross_attention_cache)
-            return Prefill(tokens, logits, _states(caches[0]), _states(caches[1]))
+            return Prefill(tokens, None, [encoded.last_hidden_state[0]])
 
         # The last token is always run, for its logits.
         known = self._prefixes.find(tokens[:-1])
@@ -83,9 +85,9 @@ class Network:
                 return None
             [logits] = self.forward([tokens[start : start + chunk]], cache)
         if not self._plain:
-            return Prefill(tokens, logits, [], [], cache)
+            return Prefill(tokens, logits, [], cache)
         self._prefixes.add(tokens, _states(cache))
-        return Prefill(tokens, logits, _states(cache), [])
+        return Prefill(tokens, logits, _states(cache))
 
     def fits(self, rows: Sequence[Prefill], budget: int) -> bool:
         """Whether a batch fits in memory beside the prefills that it is copied from."""
@@ -95,8 +97,10 @@ class Network:
         alike = len(sizes) == 1 and copies < len(rows)
         return len(rows) <= _MAX_ROWS and (alike or copies * max(sizes) + sum(sizes) <= budget)
 
-    def batch(self, rows: Sequence[Prefill]) -> Branched | Padded | Separate:
+    def batch(self, rows: Sequence[Prefill]) -> Branched | Decoding | Padded | Separate:
         """Rows to extend together. A prefill may stand in several of them."""
+        if self.seq2seq:
+            return Decoding(self.module, [row.states[0] for row in rows], self._cache_name)
         if self.branches and Branched.suits(rows):
             return Branched(self, rows)
         return Padded(self, rows) if self._plain else Separate(self, rows)
@@ -152,42 +156,37 @@ class Network:
         if (read := self.read(pairs[0][0], wanted)) is None:
             return None
         rests = [rest for _, rest in pairs]
-        first = torch.from_numpy(read.logits).log_softmax(-1)
-        found = [[first[rest[0]].item()] for rest in rests]
-        longer = sorted((n for n, r in enumerate(rests) if r[1:]), key=lambda n: -len(rests[n]))
-        while longer:
-            width = len(rests[longer[0]])
-            size = max(1, min(_CHUNK // width, self.batch_bytes() // (2 * read.nbytes or 1)))
-            group, longer = longer[:size], longer[size:]
+        width = max(map(len, rests))
+        size = max(1, min(_CHUNK // width, self.batch_bytes() // (2 * read.nbytes or 1)))
+        found = []
+        for group in (rests[start : start + size] for start in range(0, len(rests), size)):
             # Padding on the right needs no mask: no token attends to what comes after it.
-            rows = self.tensor([[*rests[n], *[0] * (width - len(rests[n]))] for n in group])
-            logits = self._after(read, rows[:, :-1]).float()
-            picked = logits.log_softmax(-1).gather(-1, rows[:, 1:, None])[..., 0].tolist()
-            for n, own in zip(group, picked, strict=True):
-                found[n] += own[: len(rests[n]) - 1]
+            rows = self.tensor([rest + [0] * (width - len(rest)) for rest in group])
+            picked = self._before(read, rows).log_softmax(-1).gather(-1, rows[..., None])[..., 0]
+            found += [own[: len(rest)] for own, rest in zip(picked.tolist(), group, strict=True)]
         return found
 
-    def _after(self, read: Prefill, rows: Any) -> Any:
-        """The logits at every token of the rows, which all follow the one prompt."""
-
-        def shared(states: States) -> Any:
-            return _cache([state.expand(len(rows), -1, -1, -1) for state in states])
-
+    def _before(self, read: Prefill, rows: Any) -> Any:
+        """The logits for every token of the rows, which all follow the one prompt."""
         if self.seq2seq:
-            blank = read.cross[0].new_zeros(1).expand(len(rows), read.cross[0].shape[-2], 1)
-            cache = EncoderDecoderCache(shared(read.states), shared(read.cross))
-            inputs = {"decoder_input_ids": rows, "encoder_outputs": (blank,)}
-            return self.module(**inputs, **{self._cache_name: cache}, use_cache=True).logits
+            shifted = torch.nn.functional.pad(rows[:, :-1], (1, 0), value=self.start)
+            return Decoding(self.module, read.states * len(rows), self._cache_name).extend(shifted)
+        first = torch.from_numpy(read.logits).to(self.device).expand(len(rows), 1, -1)
+        if rows.shape[1] == 1:
+            return first
         if self._plain:
-            return self.module(input_ids=rows, **{self._cache_name: shared(read.states)}).logits
-        whole = torch.cat([self.tensor([read.tokens]).expand(len(rows), -1), rows], dim=1)
-        return self.module(input_ids=whole, use_cache=False).logits[:, len(read.tokens) :]
+            cache = _cache([state.expand(len(rows), -1, -1, -1) for state in read.states])
+            later = self.module(input_ids=rows[:, :-1], **{self._cache_name: cache}).logits
+        else:
+            whole = torch.cat([self.tensor([read.tokens] * len(rows)), rows[:, :-1]], dim=1)
+            later = self.module(input_ids=whole, use_cache=False).logits[:, len(read.tokens) :]
+        return torch.cat([first, later.float()], dim=1)
 
     def forward(self, tokens: Sequence[Sequence[int]], cache: Any, **inputs: Any) -> Any:
         """The logits after each row's last token, as a NumPy array. It extends `cache`."""
         if not self._takes_positions:
             inputs.pop("position_ids", None)
-        inputs["decoder_input_ids" if self.seq2seq else "input_ids"] = self.tensor(tokens)
+        inputs["input_ids"] = self.tensor(tokens)
         inputs[self._cache_name] = cache
         output = self.module(**inputs, **self._last_only, use_cache=True)
         return output.logits[:, -1].float().cpu().numpy()

@@ -27,6 +27,16 @@ CONFIGS = {
     "mistral": {**SHAPE, "sliding_window": 24},
     "lfm2": {**SHAPE, "layer_types": ["conv", "full_attention"], "block_multiple_of": 16},
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.3},
+    "bart": {
+        "d_model": 32,
+        "encoder_layers": 1,
+        "decoder_layers": 2,
+        "encoder_ffn_dim": 64,
+        "decoder_ffn_dim": 64,
+        "decoder_start_token_id": 1,
+        "forced_eos_token_id": None,
+        "init_std": 0.5,
+    },
     "t5": {
         "d_model": 32,
         "d_kv": 8,
@@ -73,7 +83,7 @@ def tiny(tmp_path_factory):
 
     @functools.cache
     def build(kind):
-        parts = gappy_tokenizer() if kind == "t5" else byte_tokenizer()
+        parts = gappy_tokenizer() if kind in ("t5", "bart") else byte_tokenizer()
         tokenizer = transformers.PreTrainedTokenizerFast(**parts)
         tokenizer.chat_template = TEMPLATE if kind == "llama" else None
         ids = {"eos_token_id": 0, "bos_token_id": 1, "pad_token_id": 1}
@@ -81,7 +91,7 @@ def tiny(tmp_path_factory):
             kind, vocab_size=len(tokenizer), **ids, **CONFIGS[kind]
         )
         torch.manual_seed(0)
-        auto = "AutoModelForSeq2SeqLM" if kind == "t5" else "AutoModelForCausalLM"
+        auto = "AutoModelForSeq2SeqLM" if config.is_encoder_decoder else "AutoModelForCausalLM"
         model = getattr(transformers, auto).from_config(config).eval()
         folder = tmp_path_factory.mktemp(kind)
         model.save_pretrained(folder)

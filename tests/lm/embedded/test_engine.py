@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from promptflow_icl.errors import ContextOverflow, DefinitionError, LMError, LMUnavailable
+from promptflow_icl.evaluation.settings import describe_lm
 from promptflow_icl.lm import worker
 from promptflow_icl.lm.connect import connect
 from promptflow_icl.lm.embedded import network
@@ -31,7 +32,7 @@ def text(lm, request, on_text=None):
 def passes(lm):
     """A list that grows by the shape of the input of each forward pass."""
     shapes = []
-    embedding = lm._loaded().model.network.module.get_input_embeddings()
+    embedding = lm._loaded().model.network.module.get_decoder().get_input_embeddings()
     embedding.register_forward_hook(lambda _, inputs, __: shapes.append(tuple(inputs[0].shape)))
     return shapes
 
@@ -49,7 +50,7 @@ def write(lm, monkeypatch, script):
     monkeypatch.setattr(model.network, "forward", forward)
 
 
-@pytest.mark.parametrize("kind", ["llama", "mistral", "lfm2", "gpt2", "t5"])
+@pytest.mark.parametrize("kind", ["llama", "mistral", "lfm2", "gpt2", "t5", "bart"])
 def test_greedy_output_is_that_of_transformers_batched_and_cached(tiny, load, together, kind):
     _, model, tokenizer = tiny(kind)
     requests, expected = [], []
@@ -57,7 +58,7 @@ def test_greedy_output_is_that_of_transformers_batched_and_cached(tiny, load, to
         inputs = torch.tensor([tokenizer.encode(prompt)])
         output = model.generate(inputs, do_sample=False, max_new_tokens=length)[0].tolist()
         requests.append(Request(prompt=Prompt(prompt), max_tokens=length))
-        expected.append(output[1 if kind == "t5" else inputs.shape[1] :])
+        expected.append(output[1 if model.config.is_encoder_decoder else inputs.shape[1] :])
     assert len({token for tokens in expected for token in tokens}) > 10
 
     lm = load(kind, mode="completion" if kind == "llama" else None)
@@ -65,8 +66,10 @@ def test_greedy_output_is_that_of_transformers_batched_and_cached(tiny, load, to
     lm._worker.submit = lambda task: (tasks.append(task), submit(task))[1]
     together(lm, requests)
     together(lm, requests[::-1])
+    together(lm, [requests[3], requests[2], requests[0]])  # These share most of their tokens.
     text(lm, requests[3])
-    assert [task.samples[0].tokens for task in tasks] == [*expected, *expected[::-1], expected[3]]
+    order = [0, 1, 2, 3, 4, 4, 3, 2, 1, 0, 3, 2, 0, 3]
+    assert [task.samples[0].tokens for task in tasks] == [expected[number] for number in order]
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -87,7 +90,7 @@ def test_a_sample_depends_on_its_seed_and_not_its_batch(load, together, monkeypa
     monkeypatch.setattr(network, "_CPU_BATCH_BYTES", 1)
     shapes = passes(lm)
     assert lm.submit(request).result().completions == four
-    assert {rows for rows, _ in shapes} <= {1}
+    assert set(shapes[1:]) == {(1, 1)}
 
 
 def test_samples_follow_the_models_distribution(tiny, load):
@@ -117,6 +120,25 @@ def test_a_known_prefix_is_not_read_again(load):
     for prompt in ("a" * 64 + "one", "b" * 64 + "one", "a" * 64 + "two", "b" * 64):
         text(lm, Request(prompt=Prompt(prompt), max_tokens=1))
     assert shapes == [(1, 67), (1, 67), (1, 3), (1, 16)]
+    text(lm, Request(prompt=Prompt("b" * 61 + "!"), max_tokens=1))
+    assert shapes[-1] == (1, 1)
+
+
+def test_samples_of_a_long_prompt_share_one_row_and_are_the_same_for_it(load, monkeypatch):
+    lm, request = load("gpt2"), Request(prompt=Prompt(TEXTS[2]), n=8, temperature=1, max_tokens=3)
+    shapes = passes(lm)
+    shared = lm.submit(request).result().completions
+    assert shapes[-2:] == [(1, 8), (1, 8)]
+    monkeypatch.setattr(lm._loaded().model.network, "branches", False)
+    assert lm.submit(request).result().completions == shared
+    assert shapes[-2:] == [(8, 1), (8, 1)]
+
+
+def test_waiting_likelihoods_read_what_they_share_once(load, together):
+    lm = load("gpt2")
+    shapes = passes(lm)
+    together(lm, [Request(prompt=Prompt(PREFIX + x), candidates=("ab", "ac")) for x in "123"])
+    assert shapes == [(1, len(PREFIX) + 3 * len("1 a"))]
 
 
 def test_text_streams_and_ends_at_a_stop_a_limit_or_the_end_token(load, monkeypatch):
@@ -287,3 +309,13 @@ def test_new_weights_in_a_folder_miss_the_disk_cache(tiny, tmp_path):
     assert [cached(), cached()] == [False, True]
     (folder / "model.safetensors").touch()
     assert not cached()
+
+
+def test_the_precision_is_part_of_the_cache_key_and_of_a_runs_settings(load, monkeypatch):
+    models = [load("gpt2", precision=name) for name in ("float32", "mixed", "bfloat16")]
+    assert len({lm.identity for lm in models}) == len(set(map(describe_lm, models))) == 3
+    monkeypatch.setenv("ICL_PRECISION", "Mixed")
+    assert load("gpt2").identity == models[1].identity
+    monkeypatch.setenv("ICL_PRECISION", "fp32")
+    with pytest.raises(DefinitionError, match="one of float32, mixed, bfloat16"):
+        text(load("gpt2"), HELLO)

@@ -8,10 +8,10 @@ TEXT = "A prompt that is longer than a block of the prefix cache. Answer:"
 CANDIDATES = ("x", "several tokens", "Zoe")
 
 
-def plain_logprobs(model, tokenizer, candidate):
+def plain_logprobs(model, tokenizer, candidate, text=TEXT):
     import torch
 
-    prompt = tokenizer(TEXT, return_tensors="pt").input_ids
+    prompt = tokenizer(text, return_tensors="pt").input_ids
     if model.config.is_encoder_decoder:
         rest = tokenizer(candidate, return_tensors="pt").input_ids
         logits = model(input_ids=prompt, labels=rest).logits[0]
@@ -21,7 +21,7 @@ def plain_logprobs(model, tokenizer, candidate):
     return logits.log_softmax(-1).gather(1, rest.T)[:, 0].tolist()
 
 
-@pytest.mark.parametrize("kind", ["gpt2", "mistral", "lfm2", "t5"])
+@pytest.mark.parametrize("kind", ["gpt2", "mistral", "lfm2", "t5", "bart"])
 def test_likelihoods_equal_those_of_plain_transformers(tiny, kind):
     folder, model, tokenizer = tiny(kind)
     with connect(f"hf:{folder}") as lm:
@@ -30,6 +30,36 @@ def test_likelihoods_equal_those_of_plain_transformers(tiny, kind):
             for candidate, scored in zip(CANDIDATES, reply.completions, strict=True):
                 expected = plain_logprobs(model, tokenizer, candidate)
                 assert scored.logprobs == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "llama"])
+def test_likelihoods_do_not_depend_on_their_batch(tiny, together, monkeypatch, kind):
+    monkeypatch.setattr("promptflow_icl.lm.embedded.network._CHUNK", 20)
+    folder, model, tokenizer = tiny(kind)
+    texts = [TEXT, "A", TEXT + " several", TEXT[:40] + "?" * 300, TEXT, "Other", TEXT[:-1]]
+    requests = [Request(prompt=Prompt(text), candidates=CANDIDATES) for text in texts]
+    with connect(f"hf:{folder}", mode="completion") as lm:
+        for text, reply in zip(
+            texts * 2, together(lm, requests) + together(lm, requests), strict=True
+        ):
+            for candidate, scored in zip(CANDIDATES, reply.completions, strict=True):
+                expected = plain_logprobs(model, tokenizer, candidate, text)
+                assert scored.logprobs == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "t5"])
+def test_likelihoods_stay_exact_in_mixed_precision_and_not_in_bfloat16(tiny, kind):
+    def error(precision):
+        with connect(f"hf:{folder}", precision=precision) as lm:
+            lm.submit(
+                Request(prompt=Prompt(TEXT), max_tokens=2)
+            ).result()  # Fills the prefix cache.
+            reply = lm.submit(Request(prompt=Prompt(TEXT), candidates=("Zoe",))).result()
+        return max(abs(a - b) for a, b in zip(reply.completions[0].logprobs, right, strict=True))
+
+    folder, model, tokenizer = tiny(kind)
+    right = plain_logprobs(model, tokenizer, "Zoe")
+    assert error("mixed") < 1e-3 < error("bfloat16")
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "t5"])
