@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from promptflow_icl.errors import LMError, needs_extra
@@ -44,12 +44,7 @@ class ServerEmbedder:
 
     def count_tokens(self, text: str) -> int:
         """With special tokens. Without /tokenize, an upper bound: a token has a byte at least."""
-
-        async def tokenize(served: Served) -> dict[str, Any] | None:
-            async with self._endpoint.call(queue=False):
-                return await served.tokenize({"prompt": encodable(text)})
-
-        reply = loop.run(tokenize(self._served))
+        reply = self._endpoint.wait(partial(self._served.tokenize, {"prompt": encodable(text)}))
         return int(reply["count"]) if reply else len(encodable(text).encode()) + _SPECIAL_TOKENS
 
     def embed(self, texts: Sequence[str]) -> Vectors:
@@ -94,8 +89,4 @@ class ServerEmbedder:
 
     @cached_property
     def _served(self) -> Served:
-        async def find() -> Served:
-            async with self._endpoint.call(queue=False):
-                return await find_model(self._endpoint, self._model)
-
-        return loop.run(find())
+        return self._endpoint.wait(partial(find_model, self._endpoint, self._model))

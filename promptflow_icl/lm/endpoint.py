@@ -104,6 +104,15 @@ class Endpoint:
                 problem = f"timed out: no full reply within the deadline of {self._timeout:g} s"
                 raise self._failure("", f"{problem}. If it is only slow, raise timeout=") from None
 
+    def wait(self, work: Callable[[], Awaitable[T]]) -> T:
+        """From another thread: a short call, under the deadline but ahead of the queue."""
+
+        async def timed() -> T:
+            async with self.call(queue=False):
+                return await work()
+
+        return loop.run(timed())
+
     async def json(self, path: str, body: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """POST `body`, or GET without one, and give the JSON object that comes back."""
         return await self.request(path, body, read_json)

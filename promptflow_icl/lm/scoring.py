@@ -10,7 +10,7 @@ from promptflow_icl.lm.served import Served
 from promptflow_icl.types import Completion, Prompt, Reply, Request, Usage
 
 # The most that vLLM takes in one request.
-_MAX_NAMED_TOKENS, _MAX_PROMPTS = 128, 1024
+_MAX_LOGPROBS, _MAX_NAMED_TOKENS, _MAX_PROMPTS = 20, 128, 1024
 
 
 async def score(
@@ -44,7 +44,8 @@ async def _next_token(
     """One-token labels take one pass, which the prefix cache covers. An echo skips that cache."""
     ids = [whole[-1] for whole in wholes]
     body = {"model": served.name, "prompt": wholes[0][:-1], "max_tokens": 1, "temperature": 0}
-    body |= {"logprobs": 1, "logprob_token_ids": ids, "return_tokens_as_token_ids": True}
+    body |= {"logprobs": min(len(ids), _MAX_LOGPROBS), "logprob_token_ids": ids}
+    body |= {"return_tokens_as_token_ids": True}
     reply = await served.endpoint.json("/v1/completions", body)
     [found] = reply["choices"][0]["logprobs"]["top_logprobs"]
     if any(f"token_id:{id_}" not in found for id_ in ids):  # An older vLLM ignores the field.

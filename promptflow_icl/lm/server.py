@@ -79,11 +79,7 @@ class ServerLM(Backend):
         return self._template | self._extra
 
     def count_tokens(self, prompt: Prompt, /) -> int:
-        async def count() -> int:
-            async with self._endpoint.call(queue=False):
-                return await self._count(await self._discovered(), prompt)
-
-        return loop.run(count())
+        return self._endpoint.wait(lambda: self._count(prompt))
 
     def submit(
         self, request: Request, on_text: Callable[[str], None] | None = None, /
@@ -135,14 +131,14 @@ class ServerLM(Backend):
         self._opens_thought |= reader.unopened
         return "chat"
 
-    async def _count(self, served: Served, prompt: Prompt) -> int:
-        had_system = self._takes_system
+    async def _count(self, prompt: Prompt) -> int:
+        served, had_system = await self._discovered(), self._takes_system
         try:
             reply = await served.tokenize(self._prompt_fields(prompt, self._mode == "chat"))
         except Rejected as error:
             if not (had_system and self._refuses_system(error)):
                 raise
-            return await self._count(served, prompt)
+            return await self._count(prompt)
         if reply is not None:
             return int(reply["count"])
         # An estimate, on the high side for prose. If it is too low, the server says so.
@@ -232,7 +228,7 @@ class ServerLM(Backend):
             return THINKING_ROOM
         spare = served.context - request.max_tokens
         if len(str(request.prompt)) * 4 + THINKING_ROOM > spare:
-            spare -= await self._count(served, request.prompt)
+            spare -= await self._count(request.prompt)
         return max(0, min(THINKING_ROOM, spare))
 
     def _prompt_fields(self, prompt: Prompt, chat: bool) -> dict[str, Any]:
