@@ -15,11 +15,15 @@ from promptflow_icl.cli.assistant import InstructionFlag, open_assistant
 from promptflow_icl.cli.flags import LoadFlag
 from promptflow_icl.cli.output import LMFlag, err, open_lm
 from promptflow_icl.cli.targets import load_program, needs_model
+from promptflow_icl.core.cancel import Canceller
 from promptflow_icl.core.scope import using
 from promptflow_icl.core.step import Step
+from promptflow_icl.core.threads import spawn
 from promptflow_icl.errors import DefinitionError, LMError, ParseError, needs_extra
 from promptflow_icl.lm.connect import connect
 from promptflow_icl.types import LM
+
+_WARMING_SECONDS = 60
 
 
 def serve(
@@ -64,14 +68,19 @@ def serve(
     step, model = _open(target, lm, instruction, load)
     names = [*(hosts or ()), host, socket.gethostname()] if key else hosts or []
     app = create_app(step, lm=model, key=key, hosts=names, queue=queue, traces=traces)
-    try:
-        ping(step, model)
-    except LMError as error:
-        err.print(f"Warning: {error} Until the model answers, requests get a 503.", style="yellow")
-    # This loads the search's models. A user's own program may have side effects, so it is not run.
-    if not _is_program(target):
-        with suppress(LMError, ParseError), using(model):
-            step("What is this about?")
+
+    def warm() -> None:
+        try:
+            ping(step, model)
+        except LMError as error:
+            err.print(f"Warning: {error} Until it answers, requests get a 503.", style="yellow")
+        # This loads the search's models. A user's program may have side effects, so it is not run.
+        if not _is_program(target):
+            with suppress(LMError, ParseError), using(model):
+                step("What is this about?")
+
+    with suppress(TimeoutError):  # A model server that hangs must not keep the port shut.
+        spawn(warm, Canceller()).result(_WARMING_SECONDS)
     with _listen(host, port) as listener:
         shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         url = f"http://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}"
