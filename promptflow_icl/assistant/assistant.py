@@ -11,8 +11,9 @@ from promptflow_icl.answer import Answer
 from promptflow_icl.assistant import conversation, quoting, steps
 from promptflow_icl.assistant.conversation import Exchange
 from promptflow_icl.assistant.documents import open_documents
-from promptflow_icl.assistant.evidence import Evidence, weigh
+from promptflow_icl.assistant.evidence import Evidence, is_about, weigh
 from promptflow_icl.assistant.prose import is_latin, names
+from promptflow_icl.assistant.questions import leans, wants_phrase
 from promptflow_icl.assistant.support import Supported, is_refusal
 from promptflow_icl.core.define import program
 from promptflow_icl.core.draft import digest
@@ -112,7 +113,7 @@ class Assistant:
         if not exchanges:
             return self._judged(question, passages)
         topic = conversation.topic(exchanges)
-        if conversation.leans(question):
+        if leans(question):
             return self._followed(question, passages, topic)
         alone = self._judged(question, passages)
         if names(question) or alone.score >= self.min_score + _SURE:
@@ -120,8 +121,9 @@ class Assistant:
         joined = self._followed(question, passages, topic)
         # The old topic always finds its own passages. They must suit the question itself too.
         best = [each.passage for each in joined.evidence[:1]]
-        suits = self._judged(question, best).score > alone.score - quoting.CLOSE
-        return joined if suits and joined.score > alone.score else alone
+        if joined.score <= alone.score or not is_about(best[0], question):
+            return alone
+        return joined if self._judged(question, best).score > alone.score - quoting.CLOSE else alone
 
     def _followed(self, question: str, own: list[Passage], topic: Sequence[Exchange]) -> Found:
         said, query = " ".join(filter(None, sum(topic, ()))), ""
@@ -139,7 +141,7 @@ class Assistant:
     def _extracted(self, found: Found) -> Answer | None:
         """A model that cannot write prose picks a phrase. The rest is quoted."""
         evidence = [each for each in found.evidence if each.score >= self.min_score]
-        if self.extract and quoting.wants_phrase(found.query):
+        if self.extract and wants_phrase(found.query):
             close = [each for each in evidence if each.score > found.score - quoting.CLOSE][:2]
             with suppress(ParseError):
                 written = self.extract([each.passage for each in close], found.query)

@@ -1,4 +1,4 @@
-"""Tells a follow-up from a new topic, and checks a model's rewriting of it."""
+"""Reads a history, and checks or stands in for a model's rewriting of a follow-up."""
 
 import re
 import textwrap
@@ -8,6 +8,7 @@ from itertools import chain
 from pydantic import TypeAdapter, ValidationError
 
 from promptflow_icl.assistant.prose import keywords, names
+from promptflow_icl.assistant.questions import leans
 from promptflow_icl.errors import DataError
 from promptflow_icl.template.structures import explain
 from promptflow_icl.types import Message, Passage
@@ -16,14 +17,6 @@ from promptflow_icl.types import Message, Passage
 Exchange = tuple[str, str]
 
 _MESSAGES = TypeAdapter(list[Message])
-_OPENS_ON = re.compile(r"(?i)\s*(?:and|but|or|so|(?:what|how) about|what else|anything else)\b")
-_PRONOUN = re.compile(
-    r"(?i)\b(?:he|him|his|she|her|they|them|their|its|these|those|this|the same"
-    r"|it(?! (?:is )?\w+ to\b)|(?:one|there)(?=\W*$)"
-    r"|(?:^|(?<=\bdo )|(?<=\bdoes )|(?<=\b[iw]s )|(?<=\bwas )|(?<=\bof )|(?<=\bfor ))that|that\W*$)\b"
-)
-# After this many words, a pronoun most likely points into its own question.
-_OWN_SUBJECT = 3
 _TURN_CHARACTERS = 200
 
 
@@ -46,13 +39,6 @@ def read_history(history: Sequence[Message | Mapping[str, str]]) -> tuple[str, l
 
 def _opening(text: str) -> str:
     return textwrap.shorten(text[: 2 * _TURN_CHARACTERS], _TURN_CHARACTERS, placeholder="")
-
-
-def leans(question: str) -> bool:
-    """Whether its own words show that it cannot be understood alone."""
-    pronoun = _PRONOUN.search(question)
-    points_out = pronoun and len(keywords(question[: pronoun.start()])) < _OWN_SUBJECT
-    return bool(points_out or _OPENS_ON.match(question) or not keywords(question))
 
 
 def topic(exchanges: Sequence[Exchange]) -> list[Exchange]:

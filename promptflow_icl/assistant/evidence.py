@@ -6,12 +6,15 @@ from dataclasses import dataclass
 
 from promptflow_icl.answer import Citation
 from promptflow_icl.assistant.prose import Span, keywords, names, sentences
+from promptflow_icl.assistant.questions import asks_how
 from promptflow_icl.index.rerank import Scorer
 from promptflow_icl.types import Passage
 
 # Scores are on the scale of the default reranker's logits, where 0 is even odds.
 # A reranker takes HTTP/2 for HTTP/3, and one year for another.
-_MISSING_NAME = 5.0
+_MISSING_NAME = -6.0
+# It knows web searches, and marks instructions and code too low.
+_HOW_TO = 2.0
 # The search saw more than the judge does, so a passage needs this lead to pass the one before.
 _LEAD = 0.5
 # Without a judge, the score is 0 where a passage has this share of the question's words.
@@ -45,17 +48,24 @@ def weigh(question: str, passages: Sequence[Passage], judge: Scorer | None) -> l
     by_sentence = iter(logits[len(pairs) :] if logits else ())
     # A document need not repeat its subject, so a name may stand in the file's path or next door.
     around = keywords(" ".join(f"{passage.source} {passage}" for passage in passages))
-    penalty = _MISSING_NAME * bool(names(question) - around)
+    bias = _MISSING_NAME if names(question) - around else _HOW_TO * asks_how(question)
     weighed = []
     for rank, (passage, spans) in enumerate(zip(passages, nearest, strict=True)):
         if logits:
             best, span = max((next(by_sentence), span) for span in spans[:2])
             score = max(logits[rank], best)
         else:
-            share = len(wanted & keywords(str(passage))) / (len(wanted) or 1)
-            score, span = _SHARE_SCALE * (share - _EVEN_SHARE), spans[0]
-        weighed.append((score - _LEAD * rank, Evidence(passage, span, score - penalty)))
+            score, span = _SHARE_SCALE * (_share(passage, wanted) - _EVEN_SHARE), spans[0]
+        weighed.append((score - _LEAD * rank, Evidence(passage, span, score + bias)))
     return [evidence for _, evidence in sorted(weighed, key=lambda pair: -pair[0])]
+
+
+def is_about(passage: Passage, question: str) -> bool:
+    return _share(passage, keywords(question)) >= _EVEN_SHARE
+
+
+def _share(passage: Passage, wanted: set[str]) -> float:
+    return len(wanted & keywords(str(passage))) / (len(wanted) or 1)
 
 
 def closest(text: str, wanted: set[str]) -> list[Span]:

@@ -24,7 +24,7 @@ _CODE_LINE = re.compile(
 )
 # A sentence ends at a stop that follows no initial, or at a line end that is not a wrap.
 _SENTENCE_END = re.compile(
-    r"(?<!\b[A-Z])(?<!\b[A-Z][a-z])(?<!\b[ei]\.[ge])(?<!^\d)[.!?][\"'”’)]*+\s++(?![a-z])"
+    r"(?<!\b[A-Z])(?<!\b[A-Z][a-z])(?<!\b[ei]\.[ge])(?<!^\d)[.!?][\"'”’)]*+\s++(?![a-z(])"
     r"|[。！？]|(?<![\w,])\n|\n(?![a-z])",
     re.MULTILINE,
 )

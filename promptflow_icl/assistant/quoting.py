@@ -5,25 +5,14 @@ from collections.abc import Sequence
 
 from promptflow_icl.answer import Answer
 from promptflow_icl.assistant.evidence import Evidence, closest
-from promptflow_icl.assistant.prose import fenced, has_code, is_latin, keywords, sentences
+from promptflow_icl.assistant.prose import fenced, has_code, keywords, sentences
+from promptflow_icl.assistant.questions import asks_how
 
-_HOW_TO = re.compile(
-    r"(?i)\b(?:(?:do|can|could|should|would) (?:i|we|you|one)|how to|way to|steps|example)\b"
-)
-_EXPLAIN = re.compile(r"(?i)\b(?:why|differen\w+|happens|wrong|explain|describe)\b")
-_FACT = re.compile(
-    r"(?i)\b(?:who|whom|whose|when|where|which|what|^name|how (?!do|did|is|are|was|were|can)\w+)\b"
-)
 # Passages that score within this of the best are as good as it.
 CLOSE = 1.5
 _SHORT_PASSAGE = 500
-
-
-def wants_phrase(question: str) -> bool:
-    """Whether a few words can answer it. A small model's yes or no is too often wrong."""
-    wordy = _HOW_TO.search(question) or _EXPLAIN.search(question)
-    opens_closed = re.match(r"(?i)\s*(?:is|are|do|does|did|was|were|can|has|have)\b", question)
-    return bool(_FACT.search(question) and is_latin(question) and not (wordy or opens_closed))
+# A longer piece of a sentence is easily misread, so the whole sentence is given.
+_PHRASE_WORDS = 7
 
 
 def phrase(written: str, query: str, evidence: Sequence[Evidence]) -> Answer | None:
@@ -42,21 +31,22 @@ def phrase(written: str, query: str, evidence: Sequence[Evidence]) -> Answer | N
                 # The sentence beside it may be the one that says what it is about.
                 if each.span[0] - end < 3 and start - each.span[1] < 3:
                     start, end = min(start, each.span[0]), max(end, each.span[1])
-                return Answer(found[0], (each.citation((start, end)),), query=query)
+                cited = each.citation((start, end))
+                answer = found[0] if len(words) <= _PHRASE_WORDS else fenced(cited.quote)
+                return Answer(answer, (cited,), query=query)
     return None
 
 
 def excerpt(query: str, evidence: Sequence[Evidence]) -> Answer:
     """The part of the documents that answers: whole steps and code, or else a few sentences."""
-    best, *others = evidence
-    how_to = bool(_HOW_TO.search(query))
-    if how_to:
+    best = evidence[0]
+    if how_to := asks_how(query):
         close = [each for each in evidence if each.score > best.score - CLOSE]
         best = next((each for each in close if _shows_how(each.passage.text)), best)
     text = best.passage.text
     if how_to or has_code(text) or len(text) <= _SHORT_PASSAGE:
-        section = [each for each in (evidence[0], *others) if _adjoins(each, best)]
-        parts = sorted(section if how_to else [best], key=lambda each: _place(each)[1])
+        section = [each for each in evidence if _adjoins(each, best)]
+        parts = sorted(section, key=lambda each: _place(each)[1])
         citations = tuple(each.citation((0, len(each.passage.text))) for each in parts)
     else:
         spans = sentences(text)

@@ -19,7 +19,7 @@ _LIST_MARK = re.compile(r"(?im)^\W*(?:step )?\d+[.):]|\[\d+\]")
 _SHARE = 0.5
 # An instruction may ask for a voice, and so for words that no passage has.
 _SHARE_IF_INSTRUCTED = 0.25
-_PLEASANTRY_WORDS = 5
+_PLEASANTRY_WORDS, _SHORTEST_REPEAT = 5, 30
 
 
 def is_refusal(text: str) -> bool:
@@ -36,7 +36,7 @@ class Supported:
         self._known = keywords(" ".join(f"{e.passage.source} {e.passage}" for e in evidence))
         self._written = ""
         self._parts: list[str] = []
-        self.refused = False
+        self._circles = self.refused = False
         # Whether the rest of the reply is of no use.
         self.ended = False
 
@@ -48,7 +48,8 @@ class Supported:
     def is_whole(self) -> bool:
         """Whether nothing that matters was left out."""
         rest = self._written[sum(map(len, self._parts)) :]
-        return bool(self.text) and not self.ended and len(keywords(rest)) <= _PLEASANTRY_WORDS
+        trails_off = not self.ended and len(keywords(rest)) <= _PLEASANTRY_WORDS
+        return bool(self.text) and (trails_off or self._circles)
 
     def add(self, piece: str, *, last: bool = False) -> None:
         self._written += piece
@@ -61,11 +62,12 @@ class Supported:
             prose = _LIST_MARK.sub("", _CODE.sub("", part))
             used = " ".join(_CODE_NAME.findall("".join(_CODE.findall(part))))
             invented = (names(prose) | keywords(used)) - self._known - self._given
-            repeated = len(part) > 30 and part.strip() in self.text
+            # A small model that has said it all goes round in circles.
+            self._circles = len(part) > _SHORTEST_REPEAT and part.strip() in self.text
             self.refused = not self._parts and is_refusal(part)
-            self.ended = bool(invented or repeated or self.refused)
+            self.ended = bool(invented or self._circles or self.refused)
             # A part with too few of the passages' words waits for the next, which may make up.
-            if not self.ended and self._is_borne_out(prose):
+            if not self.ended and keywords(part) and self._is_borne_out(prose):
                 self._parts.append(part)
                 start = end
 

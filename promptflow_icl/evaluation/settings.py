@@ -12,6 +12,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from promptflow_icl.core.discover import names_in_code
 from promptflow_icl.core.draft import digest
 from promptflow_icl.core.predictor import Predictor
 from promptflow_icl.core.saved import as_json
@@ -42,6 +43,9 @@ def describe(program: Step[..., Any]) -> dict[str, Any]:
             }
         else:
             own["code"] = describe_function(body)
+            # An object's `fingerprint` stands for the settings that its methods read.
+            if mark := getattr(getattr(body, "__self__", None), "fingerprint", None):
+                own["settings"] = str(mark)
         steps[program.name + path] = own | {"defaults": _data(step.declared.defaults)}
     for path, lesson in lessons.items():
         steps.setdefault(program.name + path, {})["demonstrations"] = digest(as_json(lesson))
@@ -75,14 +79,16 @@ def describe_function(function: Callable[..., Any]) -> str:
         for name, value in _named(own, owner):
             if name.isupper() and isinstance(value, str | int | float | tuple):
                 parts.append([name, value])
-            elif _is_users(value := inspect.unwrap(value)) and value not in reached:
-                reached.append(value)
+            # Under a decorator such as functools.cache, too. Lookups are static, and run no code.
+            for found in (value, inspect.getattr_static(value, "__wrapped__", None)):
+                if inspect.isfunction(found) and _is_users(found) and found not in reached:
+                    reached.append(found)
     return f"{function.__name__} {_data(parts)}"
 
 
 def _named(function: types.FunctionType, owner: object) -> Iterator[tuple[str, Any]]:
     """What its code names: variables, and attributes of `owner` and of the modules among those."""
-    names = sorted(_names(function.__code__))
+    names = sorted(set(names_in_code(function.__code__)))
     values = {name: function.__globals__[name] for name in names if name in function.__globals__}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # Not assigned yet.
@@ -92,17 +98,8 @@ def _named(function: types.FunctionType, owner: object) -> Iterator[tuple[str, A
         yield from ((name, inspect.getattr_static(holder, name, None)) for name in names)
 
 
-def _names(code: types.CodeType) -> set[str]:
-    inner = (_names(part) for part in code.co_consts if isinstance(part, types.CodeType))
-    return set(code.co_names).union(*inner)
-
-
-def _is_users(value: Any) -> bool:
-    """Whether it is a function or a module, and of no installed library."""
-    if inspect.isfunction(value):
-        file = value.__code__.co_filename
-    else:
-        file = vars(value).get("__file__") if inspect.ismodule(value) else None
+def _is_users(value: types.FunctionType | types.ModuleType) -> bool:
+    file = value.__code__.co_filename if inspect.isfunction(value) else vars(value).get("__file__")
     return bool(file) and not str(file).startswith(_LIBRARIES)
 
 
