@@ -155,8 +155,8 @@ def check_template(text: str, number: int) -> bool:
         step.save(saved := Path(folder, "t.json"))
         if icl.chain_of_thought()(returning(kind)).load(saved).prompt([], "Why?") != prompt:
             raise Fault("a saved template gives another prompt")
-    values = {str: ["x"], float: [1.5], bool: [True, False], list[str]: [["x"]]}
-    values[Person] = [Person(name="Ada", age=36)]
+    values: dict[Any, list[Any]] = {str: ["x"], float: [1.5], bool: [True, False]}
+    values |= {list[str]: [["x"]], Person: [Person(name="Ada", age=36)]}
     for value in values.get(kind, ["positive", "negative", "None", "!"]):
         reads_back(form, value)
         reads_back(form, value, "So.")

@@ -19,6 +19,8 @@ from promptflow_icl.tables import read_table
 from promptflow_icl.template.parse import parse, settled_answer
 from promptflow_icl.template.render import write_reply
 
+# One for each way of reading.
+TYPES = ("str", "float", "date", "Colour", "Person", "Team", "list[int]")
 SMALL, LARGE = 100_000, 1_000_000
 WORST_RATIO = 30
 # Below this, a ratio is only the clock's noise.
@@ -30,6 +32,7 @@ SHAPES = [
     *(("", unit) for unit in ("```\n", "- a\n", "- 1\n", "{ ", '{"a":', "<think>", "Age: ", "1st")),
     *(("{", " "), ("- a\n", " b\n"), ("- ", " "), ("March", " "), (":", " "), ('"', "\\")),
     *(("[", "1,"), ("[", '"!",'), ("1", ",000"), ("", "a."), ("a,b\n", '"\n'), ("a\tb\n", '\t"\n')),
+    *(("Question:", "\n"), ("Question:", "\n```"), ("Question:", "\n" + "a " * 19 + ":")),
 ]
 
 
@@ -41,7 +44,8 @@ def readers(folder: Path) -> Iterator[tuple[str, Callable[[str], object]]]:
 
     for kind, form in zip(KINDS, FORMS, strict=True):
         name = kind.__name__ if isinstance(kind, type) else str(kind).replace("typing.", "")
-        yield name, functools.partial(lambda f, text: parse(f, icl.Completion(text)), form)
+        if name in TYPES:
+            yield name, functools.partial(lambda f, text: parse(f, icl.Completion(text)), form)
     yield "rationale", lambda text: parse(FORMS[0], icl.Completion(text), reason=True)
     yield "stream", lambda text: settled_answer(FORMS[0], text, reason=True, stop=())
     yield "rendering", lambda text: write_reply(FORMS[0], text, text)

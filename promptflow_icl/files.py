@@ -25,6 +25,7 @@ MAX_RECORD_CHARS = 16_000_000
 MAX_FILE_BYTES = 1_000_000_000
 SURROGATE = re.compile("[\ud800-\udfff]")
 
+_PART_CHARS = 1_000_000
 _PACKAGE = Path(__file__).parent
 
 
@@ -55,10 +56,14 @@ def read_text(path: PathLike, most: int = MAX_FILE_BYTES) -> str:
 
 
 def _whole(file: IO[str], path: PathLike, most: int, advice: str = "") -> str:
+    size, parts = Path(path).stat().st_size, list[str]()
     # A compressed file or a device holds more than its size says.
-    if Path(path).stat().st_size > most or len(text := file.read(most + 1)) > most:
+    while size <= most and (part := file.read(_PART_CHARS)):
+        size = max(size, len(parts) * _PART_CHARS + len(part))
+        parts.append(part)
+    if size > most:
         raise DataError(f"{path} is over the limit of {most // 10**6:,} MB.{advice}")
-    return text
+    return "".join(parts)
 
 
 @contextmanager

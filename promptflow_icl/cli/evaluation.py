@@ -19,8 +19,16 @@ from promptflow_icl.cli.flags import (
     columns_of,
     optimized,
 )
-from promptflow_icl.cli.index import RayFlag
-from promptflow_icl.cli.output import JsonFlag, LMFlag, err, new_table, open_lm, out, print_json
+from promptflow_icl.cli.output import (
+    JsonFlag,
+    LMFlag,
+    RayFlag,
+    err,
+    new_table,
+    open_lm,
+    out,
+    print_json,
+)
 from promptflow_icl.cli.results import cells, conclude, print_columns
 from promptflow_icl.cli.targets import load_metric, load_program, needs_model
 from promptflow_icl.core.scope import using

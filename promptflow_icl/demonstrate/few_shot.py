@@ -10,6 +10,7 @@ from promptflow_icl.core.draft import Draft
 from promptflow_icl.core.strategy import Strategy, editing
 from promptflow_icl.core.threads import check_count
 from promptflow_icl.core.tunable import tunable
+from promptflow_icl.errors import DefinitionError
 from promptflow_icl.types import Example
 
 
@@ -18,6 +19,8 @@ def few_shot(examples: Iterable[Example], k: int | None = None, *, seed: int = 0
     """Show k of the examples, or all. They are drawn at random: a file may be sorted by label."""
     if k is not None:
         check_count("k", k, least=0)
+    if not isinstance(seed, int):
+        raise DefinitionError(f"seed must be a whole number, not {seed!r}.")
 
     @functools.cache
     def order(size: int) -> list[int]:

@@ -52,7 +52,9 @@ class Findings:
         """After the protected places, each hop and then the question take turns."""
         chosen = {_key(passage): passage for passage in self._first[:_PROTECTED]}
         turns = [*self._hops, self._first]
-        for rank, results in itertools.product(range(self._depth), turns):
+        for rank, results in itertools.product(
+            range(min(self._depth, sum(map(len, turns)))), turns
+        ):
             if len(chosen) >= self._depth:
                 break
             # A hop that found its passage among those already chosen has had its turn.

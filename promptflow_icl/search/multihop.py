@@ -4,7 +4,7 @@ import contextlib
 from collections import Counter
 from typing import Any
 
-from promptflow_icl.core.call import Call
+from promptflow_icl.core.call import MAX_SAMPLES, Call
 from promptflow_icl.core.define import step
 from promptflow_icl.core.draft import On
 from promptflow_icl.core.step import Step
@@ -44,7 +44,7 @@ def multihop(
     A chain search scores by probability, so `min_score=0.2` spares the reader unlikely passages.
     """
     check_count("hops", hops, most=MAX_HOPS)
-    check_count("queries", queries, least=0)
+    check_count("queries", queries, least=0, most=MAX_SAMPLES)
     check_query_step(query)
     writer = _sampled(queries)(query) if queries > 1 else query
     writers = [writer.named(f"hop{hop}") for hop in range(2, hops + 1) if queries]

@@ -29,7 +29,8 @@ def unpaired(
 ) -> tuple[list[str], list[str]]:
     """The parameters that need a column and have none, and the columns that could be one."""
     spare = [c for c in columns if not re.fullmatch(r"(?:column_\d+|unnamed:_\d+|index)?", c)]
-    missing = [n for n in names if key(n) not in columns and n not in signature.defaults]
+    optional = (*signature.defaults, *signature.passage_inputs)
+    missing = [name for name in names if key(name) not in columns and name not in optional]
     return missing, [column for column in spare if column not in map(key, names)]
 
 
@@ -42,7 +43,6 @@ def mapped(
     place, cells, inputs = place or f"Example {example.id}", dict(example.inputs), {}
     columns = {name: key(name) for name in names if key(name) in example.unmapped}
     missing, spare = unpaired(signature, names, example.unmapped)
-    missing = [name for name in missing if name not in signature.passage_inputs]
     if len(missing) == len(spare) == 1:  # One column left for the one parameter left is no guess.
         columns[missing[0]] = spare[0]
     elif missing:

@@ -90,7 +90,8 @@ def _split(
 
 def _before_next_example(form: Form, text: str) -> tuple[str, bool]:
     """Cut at an input label that opens a paragraph, outside code fences."""
-    labels = [field.opening for field in form.inputs]
+    if not (labels := [field.opening for field in form.inputs if field.opening.search(text)]):
+        return text, False
     fence, opens_paragraph, position = "", False, 0
     for line in text.split("\n"):
         if opens_paragraph and not fence and any(label.match(line) for label in labels):

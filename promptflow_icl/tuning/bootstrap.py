@@ -4,7 +4,7 @@ import functools
 import random
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar
 
@@ -14,7 +14,7 @@ from promptflow_icl.core.predictor import Predictor
 from promptflow_icl.core.scope import using, within
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.threads import check_count, each
-from promptflow_icl.core.trace import Run, Trace
+from promptflow_icl.core.trace import Trace
 from promptflow_icl.errors import FATAL, ContextOverflow, DefinitionError, ParseError
 from promptflow_icl.evaluation.evaluate import checked
 from promptflow_icl.evaluation.metrics import Metric, exact_match, measure
@@ -47,13 +47,8 @@ def bootstrap(
     waiting = checked(program := step_of(program), train, metric)
     random.Random(seed).shuffle(waiting)
     tried, accepted = len(waiting), list[tuple[Example, Trace]]()
-
     errors: list[Exception] = []
-
-    def passes(run: Run[R], example: Example) -> bool:
-        return measure(metric, program, run, example) >= threshold
-
-    judged = functools.partial(training_run, program, passes)
+    judged = functools.partial(training_run, program, metric, threshold)
     with using(teacher, seed=seed), progress(f"Bootstrapping {program.name}", k) as advance:
         while waiting and (missing := k - len(accepted)):
             batch, waiting = waiting[:missing], waiting[missing:]
@@ -75,13 +70,13 @@ def bootstrap(
 
 
 def training_run(
-    program: Step[..., R], passes: Callable[[Run[R], Example], bool], example: Example
+    program: Step[..., Any], metric: Metric, threshold: float, example: Example
 ) -> Trace | Exception | None:
-    """The trace of a run that passes, None for one that does not, or what went wrong."""
+    """The trace of a run that scores enough, None for one that does not, or what went wrong."""
     try:
         with within(held_out=example, trace=None, path="", lessons={}):
             run = program.run(**example.inputs)
-            return run.trace if passes(run, example) else None
+            return run.trace if measure(metric, program, run, example) >= threshold else None
     except FATAL:
         raise
     except (ParseError, ContextOverflow):

@@ -15,11 +15,11 @@ from promptflow_icl.core.lesson import Lesson
 from promptflow_icl.core.scope import using
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.threads import as_finished, check_count
-from promptflow_icl.core.trace import Run, Trace
+from promptflow_icl.core.trace import Trace
 from promptflow_icl.errors import DataError, LMError
 from promptflow_icl.evaluation.evaluate import checked
 from promptflow_icl.evaluation.folder import claimed
-from promptflow_icl.evaluation.metrics import Metric, exact_match, measure
+from promptflow_icl.evaluation.metrics import Metric, exact_match
 from promptflow_icl.evaluation.settings import describe, describe_function
 from promptflow_icl.files import PathLike, read_records, replacing
 from promptflow_icl.lm.connect import DEFAULT_MODEL
@@ -74,20 +74,21 @@ def distill(
     """
     check_count("epochs", epochs, least=0)
     check_count("rank", rank)
-    examples, folder = checked(program, train, *([] if reward else [metric])), Path(out)
+
+    def rewarded(value: Any, _: Any, example: Example) -> float:
+        assert reward
+        return reward(value, **taken_by(reward, example.inputs, after=1))
+
+    judge = rewarded if reward else metric
+    examples, folder = checked(program, train, judge), Path(out)
     import_torch("distill")
     from promptflow_icl.lm.embedded.model import load
     from promptflow_icl.lm.embedded.training import train_adapter
 
     # Loaded first, so that a wrong name fails before the teacher's work.
     model = load(student.removeprefix("hf:"), None, None)
-
-    def passes(run: Run[Any], example: Example) -> bool:
-        if reward is None:
-            return measure(metric, program, run, example) >= threshold
-        return reward(run.value, **taken_by(reward, example.inputs, after=1)) >= threshold
-
-    attempt, plain = functools.partial(training_run, program, passes), _undemonstrated(program)
+    attempt = functools.partial(training_run, program, judge, threshold)
+    plain = _undemonstrated(program)
     with using(teacher, seed=seed):
         settings = {
             "step": describe(program),

@@ -122,10 +122,11 @@ def test_a_newer_or_damaged_run_is_refused_with_the_reason(tmp_path, name, old, 
 
 
 SOURCE = """
-import promptflow_icl as icl
+import functools, json, promptflow_icl as icl
 SUFFIX, calls = "!", []
+@functools.cache
 def tidy(text):
-    return text.lower()
+    return json.dumps(text).lower()
 @icl.program
 def shout(question):
     calls.append(question)

@@ -172,6 +172,19 @@ def test_a_file_of_another_kind_is_refused(tmp_path, change, message):
         build().load(path)
 
 
+def test_wild_settings_in_a_file_are_refused_or_cost_nothing(tmp_path):
+    def loaded(settings):
+        document = json.loads(FIXTURE.read_text())
+        document["steps"]["answer"]["settings"] = settings
+        (path := tmp_path / "qa.json").write_text(json.dumps(document))
+        return build().load(path)
+
+    assert prompts_of(loaded({"multihop": {"k": 10**12}})) == prompts_of(loaded({}))
+    for settings in ({"few_shot": {"seed": [1]}}, {"multihop": {"queries": 10**9}}):
+        with pytest.raises(icl.DataError, match="saved settings do not fit"):
+            loaded(settings)
+
+
 def test_two_steps_with_one_name_are_refused(tmp_path):
     one, other = icl.few_shot(pairs("a"))(ask), icl.few_shot(pairs("b"))(ask)
     with pytest.raises(icl.DefinitionError, match="Two different steps"):
