@@ -13,16 +13,14 @@ from promptflow_icl.errors import DataError, DefinitionError
 from promptflow_icl.evaluation.metrics import accuracy, label
 from promptflow_icl.evaluation.pooled import macro_f1
 from promptflow_icl.files import PathLike, read_text
-from promptflow_icl.lab.result import (
-    COLOURS,
-    Result,
+from promptflow_icl.lab.result import Result, chosen, workspace
+from promptflow_icl.lab.rows import (
     Row,
-    chosen,
     distinct,
     grouped,
     having,
+    overlap,
     whiskers,
-    workspace,
 )
 from promptflow_icl.lab.task import LIMIT, SAMPLES, AnyStep, Source, Task, load_task, make_step
 from promptflow_icl.lab.trials import Trial, counts, run_trials
@@ -39,6 +37,7 @@ CONDITIONS = (
     *("unrelated-inputs", "english-words", "inputs-only", "labels-only"),
     *REMAPPED,
 )
+_SAID = {"none": "no demonstrations", "gold": "gold labels", "random": "random labels"}
 _OPTIONS = "candidates_"
 
 
@@ -66,15 +65,14 @@ def ablate(
     ks = counts((16 if data else 8) if k is None else k, least=1)
     check_count("seeds", seeds := (3 if data else 1) if seeds is None else seeds)
     task = load_task(data, train, step, columns, limit, seed, "reviews.csv")
-    if task.kind == "open" or any(wrapper.fills for wrapper in task.step.wrappers):
+    if not task.ranks or any(wrapper.fills for wrapper in task.step.wrappers):
         raise DefinitionError(
             f"ablate needs labels or choices to rank, and no search. {task.name} has neither a "
             "small set of labels nor a list of choices, or its step searches. Try `shots`."
         )
     task.need(ks[-1])
-    names = chosen(
-        conditions, [c for c in CONDITIONS if task.labels or c not in REMAPPED], "condition"
-    )
+    possible = [name for name in CONDITIONS if task.labels or name not in REMAPPED]
+    names = chosen(conditions, possible, "condition")
     model, trials = task.model(lm), []
     ways: list[Any] = chosen(methods, ("direct", "channel"), "method")
     for template, name, count, repeat, method in itertools.product(
@@ -92,9 +90,8 @@ def ablate(
     metric, unit = (macro_f1, "macro-F1") if task.labels else (accuracy, "accuracy")
     with workspace(out, "ablate", model=model.info.name, seed=seed) as folder:
         rows = [row for row, _ in run_trials(trials, metric, folder)]
-        title = f"{model.info.name}: {unit} on {len(task.data)} of {task.name}"
-        draw = functools.partial(_draw, rows, unit)
-        down = ("template", "condition", "k")
+        draw, down = functools.partial(_draw, rows, unit), ("template", "condition", "k")
+        title = task.title(model, unit=unit)
         return Result(title, rows, _finding(rows), draw, "method", down).saved(out)
 
 
@@ -158,18 +155,15 @@ def _step(
     """Its result is any text, so that a demonstration can hold what no label is."""
     form = task.predictor.form
     # Channel scoring takes the last text, so the task's own goes there.
-    shown = sorted(
-        (f for f in form.inputs if f.name != task.choices), key=lambda f: f.name == task.text
-    )
+    shown = [field for field in form.inputs if field.name != task.choices]
+    shown.sort(key=lambda field: field.name == task.text)
     labels = {field.name: field.label for field in shown} | {"output": form.outputs[0].label}
     if template == "minimal":
         wording = Template("", labels | {task.text: "Input", "output": "Output"})
     else:
         about = {n: text for n, text in form.template.descriptions.items() if n in labels}
-        listed = f"one of: {', '.join(first.inputs[_OPTIONS])}"
-        wording = Template(
-            form.instructions, labels, about | ({"output": listed} if task.labels else {})
-        )
+        about |= {"output": f"one of: {', '.join(first.inputs[_OPTIONS])}"} if task.labels else {}
+        wording = Template(form.instructions, labels, about)
     if condition.endswith("-only"):
         # Half a pair is no demonstration to a step, so these go in as plain text.
         name = task.text if condition == "inputs-only" else "output"
@@ -182,41 +176,30 @@ def _step(
 
 
 def _finding(rows: list[Row]) -> str:
-    golds = having(rows, condition="gold") or rows
-    best = max(golds, key=lambda row: row["score"])
+    """For the method and template under which gold labels do best."""
+    best = max(having(rows, condition="gold") or rows, key=lambda row: row["score"])
     beside = having(rows, method=best["method"], template=best["template"])
-    others = [r for r in beside if r["k"] in (0, best["k"]) and r is not best]
+    others = [row for row in beside if row["k"] in (0, best["k"]) and row is not best]
     others = [row for row in others if row["condition"] in MAIN] or others[:2]
-    said = {"none": "no demonstrations", "gold": "gold labels", "random": "random labels"}
-    scores = ", ".join(
-        f"{said.get(r['condition'], r['condition'])} {r['score']:.0f}" for r in (best, *others)
-    )
-    unsure = others and all(row["interval"][1] >= best["interval"][0] for row in others)
+    said = [
+        f"{_SAID.get(r['condition'], r['condition'])} {r['score']:.0f}" for r in (best, *others)
+    ]
+    unsure = bool(others) and all(overlap(row, best) for row in others)
     return (
         f"With {best['method']} scoring and the {best['template']} template, the scores are: "
-        f"{scores}{'; their intervals overlap' if unsure else ''}."
+        f"{', '.join(said)}{'; the intervals overlap' * unsure}."
     )
 
 
 def _draw(rows: list[Row], unit: str, figure: Any) -> None:
     lines, methods = list(grouped(rows, "template", "condition", "k")), distinct(rows, "method")
-    figure.set_size_inches(7.5, 1.4 + 0.24 * len(lines))
+    figure.set_size_inches(7.5, 1.6 + 0.24 * len(lines))
     panels = figure.subplots(1, len(methods), sharey=True, squeeze=False)[0]
     for axes, method in zip(panels, methods, strict=True):
-        for colour, ((template,), own) in zip(
-            COLOURS, grouped(having(rows, method=method), "template").items(), strict=False
-        ):
+        for (template,), own in grouped(having(rows, method=method), "template").items():
             places = [lines.index((template, row["condition"], row["k"])) for row in own]
-            scores, bars = [row["score"] for row in own], {"elinewidth": 0.7}
-            axes.barh(
-                places,
-                scores,
-                xerr=whiskers(own),
-                error_kw=bars,
-                color=colour,
-                alpha=0.55,
-                label=f"{template} template",
-            )
+            style = {"label": f"{template} template", "alpha": 0.55, "error_kw": {"lw": 0.7}}
+            axes.barh(places, [row["score"] for row in own], xerr=whiskers(own), **style)
             for place, row in zip(places, own, strict=True):
                 axes.plot(row["repeats"], [place] * len(row["repeats"]), "k.", markersize=3.5)
         axes.set(title=method, xlabel=f"{unit} (a dot for each seed)", xlim=(0, 100))

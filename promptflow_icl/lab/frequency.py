@@ -1,6 +1,5 @@
 """Accuracy against how often an example's terms occur in text (Razeghi et al. 2022)."""
 
-import bisect
 import functools
 import re
 import sys
@@ -15,7 +14,8 @@ from promptflow_icl.demonstrate.few_shot import few_shot
 from promptflow_icl.errors import DataError, DefinitionError, needs_extra
 from promptflow_icl.evaluation.scores import summarise
 from promptflow_icl.files import PathLike
-from promptflow_icl.lab.result import COLOURS, Result, Row, grouped, row_of, whiskers, workspace
+from promptflow_icl.lab.result import Result, workspace
+from promptflow_icl.lab.rows import Row, distinct, draw_curves, grouped, having, overlap, row_of
 from promptflow_icl.lab.task import LIMIT, SAMPLES, AnyStep, Source, Task, load_task
 from promptflow_icl.lab.trials import Trial, counts, run_trials
 from promptflow_icl.progress import progress
@@ -67,44 +67,36 @@ def frequency(
             "compare. Give more text or more examples, or name their terms in a column 'terms'."
         )
     model, answering = task.model(lm), task.answering(task.step, 1, None)
+    steps = {n: few_shot(task.train, n, seed=seed)(answering) for n in ks}
     trials = [
-        Trial(
-            {"condition": "all", "k": n},
-            few_shot(task.train, n, seed=seed)(answering),
-            task.data,
-            model,
-            fixed=True,
-        )
-        for n in ks
+        Trial({"condition": "all", "k": n}, steps[n], task.data, model, fixed=True) for n in ks
     ]
-    # Examples with equal counts stay together, so a group may be larger than its share.
-    ordered = sorted(rarest)
-    tops = sorted({ordered[(len(ordered) * (n + 1) - 1) // _GROUPS] for n in range(_GROUPS)})
-    tops = tops if tops[1:] else [max(n for n in ordered if n < tops[0]), *tops]
     with workspace(out, "frequency", model=model.info.name, seed=seed) as folder:
         rows = []
         for whole, [result] in run_trials(trials, task.metric, folder):
-            groups: list[list[tuple[int, dict[str, Any]]]] = [[] for _ in tops]
-            for count, record in zip(rarest, result.records, strict=True):
-                groups[bisect.bisect_left(tops, count)].append((count, record))
-            for group in groups:
-                span = [min(count for count, _ in group), max(count for count, _ in group)]
-                name = "count " + "–".join(dict.fromkeys(f"{end:,}" for end in span))
-                score = summarise([sum(record["scores"].values()) for _, record in group])
-                failed = sum("error" in record for _, record in group)
-                rows.append(row_of(name, whole["k"], score, len(group), counts=span, failed=failed))
-        unit = task.metric.__name__.replace("_", " ")
-        title = f"{model.info.name}: {unit} on {len(task.data)} of {task.name}"
-        rare, common = rows[-len(tops)], rows[-1]
-        apart = (
-            rare["interval"][1] < common["interval"][0]
-            or common["interval"][1] < rare["interval"][0]
-        )
+            for low, high in _spans(rarest):
+                own = [r for r in result.records if low <= rarest[r["position"]] <= high]
+                name = f"count {low:,}" + f"–{high:,}" * (high > low)
+                score = summarise([sum(record["scores"].values()) for record in own])
+                about = {"counts": [low, high], "failed": sum("error" in r for r in own)}
+                rows.append(row_of(name, whole["k"], score, len(own), **about))
+        rare, *_, common = having(rows, k=ks[-1])
+        doubt = "; the intervals overlap" if overlap(rare, common) else ""
         finding = (
-            f"With k={ks[-1]}, the examples with the commonest terms score {common['score']:.0f} and "
-            f"those with the rarest {rare['score']:.0f}{'' if apart else '; their intervals overlap'}."
+            f"With k={ks[-1]}, examples with the commonest terms score {common['score']:.0f}, and "
+            f"with the rarest {rare['score']:.0f}{doubt}."
         )
-        return Result(title, rows, finding, functools.partial(_draw, rows, unit)).saved(out)
+        draw = functools.partial(_draw, rows, task.unit)
+        return Result(task.title(model), rows, finding, draw).saved(out)
+
+
+def _spans(found: list[int]) -> list[tuple[int, int]]:
+    """Ranges of counts that hold about as many examples each. Equal counts stay together."""
+    ordered, values = sorted(found), sorted(set(found))
+    tops = sorted({ordered[(len(found) * n - 1) // _GROUPS] for n in range(1, _GROUPS + 1)})
+    tops = tops if tops[1:] else values[-2:]
+    lows = [values[0], *(values[values.index(top) + 1] for top in tops[:-1])]
+    return list(zip(lows, tops, strict=True))
 
 
 def _words(text: str) -> Term:
@@ -116,7 +108,7 @@ def _runs(words: Term, sizes: Collection[int]) -> Iterator[Term]:
 
 
 def _terms(task: Task, known: Mapping[Term, int] | None) -> list[set[Term]]:
-    """Those in an example's column `terms`; else its words, or the table's entries that it holds."""
+    """Those in an example's column `terms`; else its words, or the table's entries in it."""
     if all(example.metadata.get("terms") for example in task.data):
         named = [example.metadata["terms"] for example in task.data]
         lists = (own if isinstance(own, list) else str(own).split("|") for own in named)
@@ -134,27 +126,25 @@ def _terms(task: Task, known: Mapping[Term, int] | None) -> list[set[Term]]:
 def _count(corpus: PathLike, wanted: set[Term]) -> Counter[Term]:
     with needs_extra("Reading a corpus"):
         from promptflow_icl.index.chunking import Fit
+        from promptflow_icl.index.document import Skipped
         from promptflow_icl.index.readers import read_chunks
         from promptflow_icl.index.sources import find_files
     files, skipped = find_files([Path(corpus)])
     seen, sizes = Counter[Term](), set(map(len, wanted))
-    problems = [f"{entry.source}: {entry.reason}" for entry in skipped]
     with progress("Counting", len(files)) as advance:
         for file in files:
             try:
-                for chunk in read_chunks(file, Fit(len, sys.maxsize)):
-                    seen.update(
-                        filter(wanted.__contains__, _runs(_words(chunk.passage.text), sizes))
-                    )
+                for chunk in read_chunks(file, Fit(len, sys.maxsize), skipped):
+                    runs = _runs(_words(chunk.passage.text), sizes)
+                    seen.update(filter(wanted.__contains__, runs))
             except DataError as error:
-                problems.append(f"{file.name}: {error}")
+                skipped.append(Skipped(file.name, str(error)))
             advance(1)
-    if problems and not seen:
-        raise DataError(f"The corpus cannot be read. {problems[0]}")
-    if problems:
-        warnings.warn(
-            f"{len(problems)} files were not counted in full. {problems[0]}", stacklevel=3
-        )
+    if skipped:
+        first = f"{skipped[0].source}: {skipped[0].reason}"
+        if not seen:
+            raise DataError(f"No term was found in the corpus. {first}")
+        warnings.warn(f"{len(skipped)} files or rows were not counted. {first}", stacklevel=3)
     return seen
 
 
@@ -184,13 +174,10 @@ def _read_counts(path: PathLike) -> dict[Term, int]:
 
 
 def _draw(rows: list[Row], unit: str, figure: Any) -> None:
-    axes, curves = figure.subplots(), grouped(rows, "k")
-    for number, ((k,), own) in enumerate(curves.items()):
-        places = [place + (number - (len(curves) - 1) / 2) / 18 for place in range(len(own))]
-        style = {"color": COLOURS[number % len(COLOURS)], "marker": "o", "elinewidth": 0.6}
-        axes.errorbar(places, [row["score"] for row in own], whiskers(own), label=f"k={k}", **style)
-    names = [f"{row['condition'].removeprefix('count ')}\n({row['n']} examples)" for row in own]
-    axes.set_xticks(range(len(own)), names)
-    axes.set(xlabel="count of the example's rarest term", ylabel=unit, ylim=(-2, 102))
-    axes.grid(axis="y", alpha=0.25)
+    axes, curves = figure.subplots(), {f"k={k}": own for (k,), own in grouped(rows, "k").items()}
+    draw_curves(axes, curves, "condition", distinct(rows, "condition"))
+    axes.set_xticklabels(
+        [f"{r['condition']}\n{r['n']} examples" for r in having(rows, k=rows[0]["k"])]
+    )
+    axes.set(xlabel="how often the example's rarest term occurs", ylabel=unit)
     axes.legend()

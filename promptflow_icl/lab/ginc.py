@@ -9,16 +9,14 @@ from promptflow_icl.core.threads import check_count
 from promptflow_icl.errors import DefinitionError, needs_extra
 from promptflow_icl.evaluation.scores import summarise
 from promptflow_icl.files import PathLike
-from promptflow_icl.lab.result import (
-    Result,
+from promptflow_icl.lab.result import Result, chosen, workspace
+from promptflow_icl.lab.rows import (
     Row,
-    chosen,
     distinct,
     draw_curves,
     grouped,
     having,
     row_of,
-    workspace,
 )
 from promptflow_icl.progress import progress
 
@@ -29,10 +27,13 @@ CONDITIONS = ("ginc", "one-concept", "random-transitions", "unseen-concepts")
 COUNTS = (0, 1, 2, 4, 8, 16, 32, 64)
 LENGTHS = (3, 5, 8, 10)
 SIZES = {
-    "transformer": {"layers": 3, "width": 64, "steps": 4000, "window": 128, "documents": 250},
-    "lstm": {"layers": 1, "width": 128, "steps": 4000, "window": 128, "documents": 250},
+    "transformer": {"layers": 3, "width": 64, "steps": 1900, "window": 256, "documents": 500},
+    "lstm": {"layers": 1, "width": 128, "steps": 3000, "window": 256, "documents": 500},
 }
-_CONCEPTS, _DOCUMENT_TOKENS = 5, 10_240
+_CONCEPTS, _DOCUMENT_TOKENS, _BATCH = 5, 10_240, 10
+
+# From prompts to the scores of their next tokens and, for Bayes, the posteriors over concepts.
+Predict = Callable[[Any], tuple[Any, ...]]
 
 
 def ginc(
@@ -51,17 +52,11 @@ def ginc(
 ) -> Result:
     """Accuracy over 0 to 64 examples, for the Bayes predictor or a network that is trained here.
 
-    By default `bayes` runs every vocabulary and ablation, and a network what one training serves.
+    Ablations run at the smallest vocabulary. By default a network runs what one training serves.
     """
     chosen(learner, ("bayes", *SIZES), "learner")
-    given = {
-        "layers": layers,
-        "width": width,
-        "steps": steps,
-        "window": window,
-        "documents": documents,
-    }
-    size = SIZES.get(learner, {}) | {name: n for name, n in given.items() if n is not None}
+    given = zip(SIZES["lstm"], (layers, width, steps, window, documents), strict=True)
+    size = SIZES.get(learner, {}) | {name: value for name, value in given if value is not None}
     exact = learner == "bayes"
     if exact and size:
         raise DefinitionError(f"bayes is not trained, so it takes no {min(size)}.")
@@ -85,27 +80,22 @@ def ginc(
             world = markov.generate(words, seed)
             known, unseen = world[:_CONCEPTS], world[_CONCEPTS:]
             sources = {"one-concept": known[:1], "random-transitions": known.scrambled()}
-            learned: dict[str, Callable[[Any], tuple[Any, Any]]] = {}
-            for name in names:
-                source = name if name in sources else "ginc"
-                checkpoint = folder and folder / f"{source}-{words}.safetensors"
-                if source not in learned:
-                    learned[source] = _learn(
-                        learner, sources.get(name, known), size, seed, checkpoint
-                    )
+            learned: dict[str, Predict] = {}
+            for name in names if words == vocabularies[0] else names[:1]:
+                text = name if name in sources else "ginc"
+                kept = folder and folder / f"{text}-{words}.safetensors"
+                if text not in learned:
+                    learned[text] = _learn(learner, sources.get(name, known), size, seed, kept)
                 asked = unseen if name == "unseen-concepts" else known
-                rows += _score(name, learned[source], asked, prompts, seed)
+                rows += _score(name, learned[text], asked, prompts, seed)
         title = f"GINC, {learner}: accuracy on {prompts} prompts"
-        shown = functools.partial(_draw, rows)
-        return Result(
-            title, rows, _finding(rows), shown, "k", ("vocabulary", "condition", "length")
-        ).saved(out)
+        draw, down = functools.partial(_draw, rows), ("vocabulary", "condition", "length")
+        return Result(title, rows, _finding(rows), draw, "k", down, (0, 1, 64)).saved(out)
 
 
 def _learn(
     learner: str, source: "Mixture", size: dict[str, int], seed: int, checkpoint: Path | None
-) -> Callable[[Any], tuple[Any, Any]]:
-    """From a prompt's examples to the scores of their last tokens, and any posterior."""
+) -> Predict:
     import numpy as np
 
     from promptflow_icl.lab import markov
@@ -118,33 +108,33 @@ def _learn(
     text = source.sample(concepts, _DOCUMENT_TOKENS, np.random.default_rng(seed))
     network = learners.build(learner, source.vocabulary, size["width"], size["layers"], seed)
     learners.train(network, text, size["steps"], size["window"], seed, checkpoint)
-    return lambda examples: (learners.predict(network, examples), None)
+    return lambda prompts: (learners.predict(network, prompts),)
 
 
-def _score(
-    name: str, predict: Callable[[Any], tuple[Any, Any]], asked: "Mixture", count: int, seed: int
-) -> list[Row]:
+def _score(name: str, predict: Predict, asked: "Mixture", count: int, seed: int) -> list[Row]:
+    import numpy as np
+
     from promptflow_icl.lab import markov
 
-    rows = []
-    with progress(f"{name}, vocabulary {asked.vocabulary}", count * len(LENGTHS)) as advance:
+    rows, concepts = [], np.arange(count) % _CONCEPTS
+    title = f"{name}, vocabulary {asked.vocabulary}"
+    with progress(title, len(LENGTHS) * len(COUNTS)) as advance:
         for length in LENGTHS:
-            prompts = markov.draw_prompts(asked, count, COUNTS[-1] + 1, length, seed)
-            right, beliefs = [], []
-            for examples, labels, concept in zip(
-                prompts.examples, prompts.labels, prompts.concepts, strict=True
-            ):
-                scores, posterior = predict(examples)
-                right.append(scores.argmax(-1) == labels)
-                if posterior is not None and name == "ginc":
-                    beliefs.append(posterior[:, concept])
-                advance(1)
+            random = np.random.default_rng([seed, length])
+            drawn = [markov.draw_prompt(asked, c, COUNTS[-1] + 1, length, random) for c in concepts]
+            prompts, labels = map(np.stack, zip(*drawn, strict=True))
+            # Every count asks the same questions, so that a curve moves only with its examples.
             for k in COUNTS:
-                score = summarise([float(own[k]) for own in right])
+                parts = np.split(prompts[:, -k - 1 :], range(_BATCH, count, _BATCH))
+                scores, *posterior = map(np.concatenate, zip(*map(predict, parts), strict=True))
+                score = summarise((scores.argmax(-1) == labels).astype(float).tolist())
                 row = row_of(name, k, score, count, length=length, vocabulary=asked.vocabulary)
-                if beliefs:
-                    row["posterior"] = round(100 * float(sum(own[k] for own in beliefs)) / count, 2)
+                if posterior and name == "ginc":
+                    row["posterior"] = round(
+                        100 * posterior[0][range(count), concepts].mean().item(), 2
+                    )
                 rows.append(row)
+                advance(1)
     return rows
 
 
@@ -164,25 +154,20 @@ def _finding(rows: list[Row]) -> str:
 
 def _draw(rows: list[Row], figure: Any) -> None:
     """A panel for each vocabulary, for each ablation at the first, and for the posterior."""
-    first = rows[0]
     panels = {
         f"{name}, vocabulary {words}": own
-        for (name, words), own in sorted(
-            grouped(rows, "condition", "vocabulary").items(),
-            key=lambda pair: CONDITIONS.index(pair[0][0]),
-        )
-        if name == first["condition"] or words == first["vocabulary"]
+        for name in CONDITIONS
+        for (words,), own in grouped(having(rows, condition=name), "vocabulary").items()
     }
-    if "posterior" in first:
-        own = having(rows, condition="ginc", vocabulary=first["vocabulary"])
-        beliefs = [
-            row | {"score": row["posterior"], "interval": [row["posterior"]] * 2} for row in own
+    if "posterior" in rows[0]:
+        panels["posterior of the true concept"] = [
+            row | {"score": row["posterior"], "interval": [row["posterior"]] * 2}
+            for row in next(iter(panels.values()))
         ]
-        panels["posterior of the true concept, %"] = beliefs
     down, across = -(-len(panels) // 4), min(len(panels), 4)
     figure.set_size_inches(max(2.6 * across, 7), 1 + 2.5 * down)
     for number, (title, own) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(down, across, number)
-        draw_curves(axes, {f"length {n}": having(own, length=n) for n in LENGTHS}, COUNTS)
-        axes.set(title=title, xlabel="examples", ylabel="" if (number - 1) % 4 else "accuracy")
+        draw_curves(axes, {f"length {n}": having(own, length=n) for n in LENGTHS}, "k", COUNTS)
+        axes.set(title=title, xlabel="examples", ylabel="" if (number - 1) % 4 else "accuracy, %")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)

@@ -1,5 +1,6 @@
 """Small networks that learn GINC's text, and then answer its prompts."""
 
+import functools
 import math
 from pathlib import Path
 from typing import Any
@@ -11,48 +12,47 @@ from torch import nn
 
 from promptflow_icl.files import naming
 from promptflow_icl.lab.markov import DELIMITER, Array
+from promptflow_icl.lm.hardware import pick_device
 from promptflow_icl.progress import progress
 
 _HEADS, _BATCH, _SAVE_EVERY = 4, 8, 100
+_DECAY = 0.03
 
 
-class Transformer(nn.Module):  # type: ignore[misc]
+class Block(nn.Module):  # type: ignore[misc]
     """Attention fades with distance (ALiBi), so short training windows serve for long prompts."""
 
-    def __init__(self, width: int, layers: int) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.blocks = nn.ModuleList(
-            nn.ModuleList(
-                [
-                    nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width)),
-                    nn.Linear(width, width),
-                    nn.Sequential(
-                        nn.LayerNorm(width),
-                        nn.Linear(width, 2 * width),
-                        nn.ReLU(),
-                        nn.Linear(2 * width, width),
-                    ),
-                ]
-            )
-            for _ in range(layers)
-        )
-        self.register_buffer("slopes", 2 / 6 ** torch.arange(_HEADS)[None, :, None, None])
+        self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.merge = nn.Linear(width, width)
+        inner = nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width)
+        self.feed = nn.Sequential(nn.LayerNorm(width), *inner)
 
     def forward(self, stream: Any) -> Any:
-        places = torch.arange(stream.shape[1], device=stream.device)
-        ahead = places - places[:, None]
-        bias = (self.slopes * ahead).masked_fill(ahead > 0, -math.inf)
-        for project, merge, feed in self.blocks:
-            heads = project(stream).unflatten(-1, (3, _HEADS, -1)).permute(2, 0, 3, 1, 4)
-            read = nn.functional.scaled_dot_product_attention(*heads, attn_mask=bias)
-            stream = stream + merge(read.transpose(1, 2).flatten(2))
-            stream = stream + feed(stream)
-        return stream
+        heads = self.project(stream).unflatten(-1, (3, _HEADS, -1)).permute(2, 0, 3, 1, 4)
+        bias = _fading(stream.shape[1], stream.device)
+        read = nn.functional.scaled_dot_product_attention(*heads, attn_mask=bias)
+        stream = stream + self.merge(read.transpose(1, 2).flatten(2))
+        return stream + self.feed(stream)
 
 
-class LSTM(nn.LSTM):  # type: ignore[misc]
-    def __init__(self, width: int, layers: int) -> None:
-        super().__init__(width, width, layers, batch_first=True)
+@functools.lru_cache(16)
+def _fading(length: int, device: Any) -> Any:
+    ahead = torch.arange(length) - torch.arange(length)[:, None]
+    slopes = 2 / 8 ** torch.arange(_HEADS)[None, :, None, None]
+    return (slopes * ahead).masked_fill(ahead > 0, -math.inf).to(device)
+
+
+class Recurrent(nn.LSTM):  # type: ignore[misc]
+    def __init__(self, width: int) -> None:
+        super().__init__(width, width, batch_first=True)
+        # A quarter of the cells start slow to forget. Without them, no concept outlasts an example.
+        slow, gates = (
+            torch.empty(width // 4).uniform_(2, 102).log(),
+            self.bias_ih_l0.data.view(4, -1),
+        )
+        gates[0, : len(slow)], gates[1, : len(slow)] = -slow, slow
 
     def forward(self, stream: Any) -> Any:
         return super().forward(stream)[0]
@@ -61,62 +61,67 @@ class LSTM(nn.LSTM):  # type: ignore[misc]
 def build(learner: str, vocabulary: int, width: int, layers: int, seed: int) -> Any:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        body = {"transformer": Transformer, "lstm": LSTM}[learner](width, layers)
-        ends = nn.Embedding(vocabulary, width), nn.LayerNorm(width), nn.Linear(width, vocabulary)
-    return nn.Sequential(ends[0], body, *ends[1:])
+        body = nn.Sequential(
+            *((Recurrent if learner == "lstm" else Block)(width) for _ in range(layers))
+        )
+        head = nn.LayerNorm(width), nn.Linear(width, vocabulary)
+        return nn.Sequential(nn.Embedding(vocabulary, width), body, *head).to(pick_device(torch))
 
 
 def train(
     network: Any, text: Array, steps: int, window: int, seed: int, checkpoint: Path | None
 ) -> None:
     """Predict each next token in random windows of the documents. Goes on from the checkpoint."""
-    weight = network[0].weight
-    optimizer = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.98), fused=True)
-    done = _restore(network, optimizer, checkpoint) if checkpoint and checkpoint.exists() else 0
+    named, embedding = dict(network.named_parameters()), network[0].weight
+    inner = {layer.weight for layer in network[1].modules() if isinstance(layer, nn.Linear)}
+    # By name: the weights, and the running means of their gradient and of its square.
+    state = {
+        name: torch.stack([own.data, 0 * own.data, 0 * own.data]) for name, own in named.items()
+    }
+    state["steps"] = torch.tensor(0)
+    if checkpoint and checkpoint.exists():
+        state = load_file(checkpoint, str(embedding.device))
+    for name, own in named.items():
+        own.data.copy_(state[name][0])
     windows = np.lib.stride_tricks.sliding_window_view(text, window + 1, axis=1)
-    with progress("Training", steps, done=done) as advance:
-        for step in range(done, steps):
-            # Wider networks take smaller steps. The rate rises briefly, and falls to 0 at the end.
-            shape = min(1, (step + 1) / 50, 3 * (1 - step / steps))
-            optimizer.param_groups[0]["lr"] = shape * 0.6 / weight.shape[1]
+    with progress("Training", steps, done=int(state["steps"])) as advance:
+        for step in range(int(state["steps"]), steps):
             chosen = np.random.default_rng([seed, step]).integers(
                 windows.shape[:2], size=(_BATCH, 2)
             )
-            batch = torch.from_numpy(windows[*chosen.T]).to(weight.device, torch.long)
-            logits = network(batch[:, :-1]).flatten(0, 1)
-            optimizer.zero_grad()
-            nn.functional.cross_entropy(logits, batch[:, 1:].flatten()).backward()
-            nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-            optimizer.step()
+            batch = torch.from_numpy(windows[*chosen.T]).to(embedding.device, torch.long)
+            network.zero_grad()
+            nn.functional.cross_entropy(network(batch[:, :-1]).mT, batch[:, 1:]).backward()
+            nn.utils.clip_grad_norm_(named.values(), 1.0)
+            # Wider networks take smaller steps. The rate rises briefly, and falls to 0 at the end.
+            rate = min(1, (step + 1) / 50, 2 * (1 - step / steps)) * 0.6 / embedding.shape[1]
+            for name, own in named.items():
+                weights, mean, square = state[name]
+                mean.lerp_(own.grad, 0.1), square.lerp_(own.grad.square(), 0.02)
+                change = _orthogonal(mean) if own in inner else mean / (square.sqrt() + 1e-8)
+                own.data.copy_(weights.sub_(change + _DECAY * weights, alpha=rate))
+            state["steps"] += 1
             if checkpoint and ((step + 1) % _SAVE_EVERY == 0 or step + 1 == steps):
-                _save(network, optimizer, checkpoint)
+                with naming(checkpoint):
+                    save_file(state, draft := checkpoint.with_suffix(".tmp"))
+                    draft.replace(checkpoint)
             advance(1)
 
 
-def predict(network: Any, examples: Array) -> Array:
-    """The scores of each example's last token. One pass answers every example of a prompt."""
-    delimited = np.pad(examples, ((0, 0), (0, 1)), constant_values=DELIMITER)
-    tokens = torch.from_numpy(delimited).to(network[0].weight.device, torch.long)
-    with torch.inference_mode():
-        logits = network(tokens.view(1, -1)).view(*tokens.shape, -1)
-    return np.asarray(logits[:, -3].cpu())
+def _orthogonal(matrix: Any) -> Any:
+    """Muon's step: every singular value is brought near one size, by Newton and Schulz's method."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return _orthogonal(matrix.T).T
+    matrix = matrix / (matrix.norm() + 1e-7)
+    for _ in range(4):
+        gram = matrix @ matrix.T
+        matrix = 3.4445 * matrix + (2.0315 * gram @ gram - 4.775 * gram) @ matrix
+    return 0.2 * matrix.shape[1] ** 0.5 * matrix
 
 
-def _save(network: Any, optimizer: Any, path: Path) -> None:
-    moments = optimizer.state_dict()["state"].items()
-    tensors = {f"{n}/{name}": value for n, own in moments for name, value in own.items()}
-    tensors |= {name: value.clone() for name, value in network.state_dict().items()}
-    with naming(path):
-        save_file(tensors, draft := path.with_suffix(".tmp"))
-        draft.replace(path)
-
-
-def _restore(network: Any, optimizer: Any, path: Path) -> int:
-    """Gives the number of steps that have been taken."""
-    tensors, state = load_file(path), optimizer.state_dict()
-    network.load_state_dict({name: tensors.pop(name) for name in network.state_dict()})
-    for key, value in tensors.items():
-        number, name = key.split("/")
-        state["state"].setdefault(int(number), {})[name] = value
-    optimizer.load_state_dict(state)
-    return int(tensors["0/step"])
+def predict(network: Any, prompts: Array) -> Array:
+    """For prompts of examples, the scores of the last token of each one's last example."""
+    delimited = np.pad(prompts, ((0, 0), (0, 0), (0, 1)), constant_values=DELIMITER)
+    tokens = torch.from_numpy(delimited).flatten(1)[:, :-2].to(network[0].weight.device, torch.long)
+    with torch.no_grad():
+        return np.asarray(network(tokens)[:, -1].cpu())

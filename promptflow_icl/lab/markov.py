@@ -1,6 +1,5 @@
 """GINC (Xie et al. 2021): text from a mixture of hidden Markov models, and its Bayes predictor."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -20,6 +19,7 @@ class Mixture:
     """Concepts over the same hidden states. A state is an (entity, property) pair."""
 
     vocabulary: int
+    properties: int
     # By state, its token; by concept and state, the start; by concept and two states, the move.
     tokens: Array
     starts: Array
@@ -52,17 +52,6 @@ class Mixture:
         return total, belief @ emits
 
 
-@dataclass(frozen=True)
-class Prompts:
-    """Each prompt is a row of examples from one concept. Any of them can be the question."""
-
-    concepts: Array
-    # By prompt, example and place.
-    examples: Array
-    # By prompt and example: its likeliest last token under the true concept.
-    labels: Array
-
-
 def generate(
     vocabulary: int, seed: int, concepts: int = 10, entities: int = 10, properties: int = 10
 ) -> Mixture:
@@ -78,30 +67,34 @@ def generate(
     # Drawn last, so that vocabularies of every size share their concepts.
     memory = random.integers(1, vocabulary, (entities, properties))
     memory[:, 0] = DELIMITER
-    return Mixture(vocabulary, memory.ravel(), starts, moves)
+    return Mixture(vocabulary, properties, memory.ravel(), starts, moves)
 
 
-def draw_prompts(mixture: Mixture, count: int, examples: int, length: int, seed: int) -> Prompts:
-    concepts = np.arange(count) % len(mixture.starts)
-    random = np.random.default_rng([seed, length])
-    texts = mixture.sample(concepts.repeat(examples), length, random).reshape(count, examples, -1)
-    labels = [
-        mixture[concept : concept + 1].forward(own[:, :-1])[1][0].argmax(-1)
-        for concept, own in zip(concepts, texts, strict=True)
-    ]
-    return Prompts(concepts, texts, np.stack(labels))
+def draw_prompt(
+    mixture: Mixture, concept: int, examples: int, length: int, random: np.random.Generator
+) -> tuple[Array, Any]:
+    """Examples from one concept, and the likeliest last token of the last.
+
+    They all start at one property, which is not the delimiter's, and at any entity.
+    """
+    states = np.arange(len(mixture.tokens))
+    start = states % mixture.properties == random.integers(1, mixture.properties)
+    task = replace(mixture[concept : concept + 1], starts=start[None] / start.sum())
+    texts = task.sample(np.zeros(examples, int), length, random)
+    return texts, task.forward(texts[-1:, :-1])[1].argmax()
 
 
-def bayes(mixture: Mixture, examples: Array) -> tuple[Array, Array]:
-    """For each example of one prompt, given those before it: the odds of its last token, and the
-    posterior over concepts before any of it is read."""
-    whole, _ = mixture.forward(examples)
-    asked, odds = mixture.forward(examples[:, :-1])
-    earlier = (whole.cumsum(-1) - whole).T
-    return np.einsum("ec,cet->et", _softmax(earlier + asked.T), odds), _softmax(earlier)
+def bayes(mixture: Mixture, prompts: Array) -> tuple[Array, Array]:
+    """For each prompt: the odds of its last example's last token, and the posterior over concepts
+    that the examples before that one give."""
+    count, examples, length = prompts.shape
+    shown, _ = mixture.forward(prompts[:, :-1].reshape(-1, length))
+    asked, odds = mixture.forward(prompts[:, -1, :-1])
+    evidence = shown.reshape(len(shown), count, examples - 1).sum(-1).T
+    return np.einsum("pc,cpt->pt", _softmax(evidence + asked.T), odds), _softmax(evidence)
 
 
-def _softmax(scores: Array | Sequence[float]) -> Array:
+def _softmax(scores: Array) -> Array:
     odds: Array = np.exp(scores - np.max(scores, -1, keepdims=True))
     odds /= odds.sum(-1, keepdims=True)
     return odds

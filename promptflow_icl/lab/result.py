@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import json
+import textwrap
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from promptflow_icl.errors import DefinitionError, needs_extra
 from promptflow_icl.evaluation.folder import claimed
-from promptflow_icl.evaluation.scores import Score
 from promptflow_icl.files import PathLike, naming, write_text
+from promptflow_icl.lab.rows import Row, distinct, grouped
 from promptflow_icl.template.wording import refuse_unknown
 
 if TYPE_CHECKING:
-    from rich.table import Table
-
-# `condition`, `k`, `score`, `interval` and `n`, with whatever else tells it from the other rows.
-Row: TypeAlias = dict[str, Any]
+    from rich.console import Group
 
 # Okabe and Ito's, which colour-blind readers can tell apart.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
-_STYLE = {
+_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555"]
+_STYLE: Any = {
+    "axes.prop_cycle": f"cycler(color={_COLOURS})",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlesize": "medium",
@@ -46,6 +45,8 @@ class Result:
     # The key whose values head the table's columns, and the keys that name its lines.
     across: str = field(default="k", repr=False)
     down: tuple[str, ...] = field(default=("condition",), repr=False)
+    # The columns to print, where all would be too many.
+    columns: tuple[Any, ...] = field(default=(), repr=False)
 
     def figures(self) -> dict[str, Any]:
         """What `--json` prints, and rows.json holds."""
@@ -58,8 +59,9 @@ class Result:
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph")
             figure = Figure((7, 4), layout="constrained")
-            figure.suptitle(self.title, fontweight="bold", wrap=True)
             self.draw(figure)
+            width = int(10 * figure.get_figwidth())
+            figure.suptitle(textwrap.fill(self.title, width), fontweight="bold")
             with naming(path):
                 figure.savefig(path, dpi=110)
 
@@ -70,73 +72,33 @@ class Result:
             self.plot(Path(out, "plot.png"))
         return self
 
-    def __rich__(self) -> Table:
+    def __rich__(self) -> Group:
         from rich import box
+        from rich.console import Group
         from rich.table import Table
         from rich.text import Text
 
         down = [
             key for key in self.down if key in ("condition", "task") or distinct(self.rows, key)[1:]
         ]
-        columns = distinct(self.rows, self.across)
-        table = Table(box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), show_edge=False)
+        columns = self.columns or distinct(self.rows, self.across)
+        table = Table(
+            box=box.SIMPLE_HEAD,
+            padding=(0, 0, 0, 1),
+            show_edge=False,
+            caption="Scores, with 95% intervals",
+        )
         for heading in (*down, *(f"k={c}" if self.across == "k" else c for c in columns)):
             table.add_column(Text(heading), overflow="fold")
         for names, rows in grouped(self.rows, *down).items():
             cells = {row[self.across]: _cell(row) for row in rows}
             table.add_row(*(Text(str(x)) for x in (*names, *(cells.get(c, "") for c in columns))))
-        page = Table.grid()
-        for part in (
-            Text(f"{self.title} (95% intervals)", "bold"),
-            table,
-            Text(f"\n{self.finding}"),
-        ):
-            page.add_row(part)
-        return page
+        return Group(Text(self.title, "bold"), table, Text(self.finding))
 
 
 def _cell(row: Row) -> str:
     failed = f", {row['failed']} failed" if row.get("failed") else ""
     return "{:.1f} ({:.0f}–{:.0f}){}".format(row["score"], *row["interval"], failed)
-
-
-def row_of(condition: str, k: int, score: Score, n: int, **others: Any) -> Row:
-    figures = {
-        "score": round(score.mean, 2),
-        "interval": [round(score.low, 2), round(score.high, 2)],
-    }
-    return {"condition": condition, "k": k, **figures, "n": n, **others}
-
-
-def distinct(rows: Iterable[Row], key: str) -> list[Any]:
-    return list(dict.fromkeys(row[key] for row in rows))
-
-
-def grouped(rows: Iterable[Row], *keys: str) -> dict[tuple[Any, ...], list[Row]]:
-    groups: dict[tuple[Any, ...], list[Row]] = {}
-    for row in rows:
-        groups.setdefault(tuple(row[key] for key in keys), []).append(row)
-    return groups
-
-
-def having(rows: Iterable[Row], **values: Any) -> list[Row]:
-    return [row for row in rows if values.items() <= row.items()]
-
-
-def whiskers(rows: Sequence[Row]) -> list[list[float]]:
-    """The intervals, as matplotlib's error bars take them."""
-    return [[abs(row["interval"][end] - row["score"]) for row in rows] for end in (0, 1)]
-
-
-def draw_curves(axes: Any, curves: Mapping[str, Sequence[Row]], ks: Sequence[int]) -> None:
-    """Score against k. The curves are set a little apart, so that their intervals can be read."""
-    for number, (name, rows) in enumerate(curves.items()):
-        places = [ks.index(row["k"]) + (number - (len(curves) - 1) / 2) / 18 for row in rows]
-        style = {"color": COLOURS[number], "marker": "o", "markersize": 3.5, "elinewidth": 0.6}
-        axes.errorbar(places, [row["score"] for row in rows], whiskers(rows), label=name, **style)
-    axes.set_xticks(range(len(ks)), ks)
-    axes.set(xlabel="demonstrations", ylim=(-2, 102))
-    axes.grid(axis="y", alpha=0.25)
 
 
 def chosen(given: Iterable[str] | str | None, known: Iterable[str], what: str) -> list[str]:

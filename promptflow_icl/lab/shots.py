@@ -1,8 +1,9 @@
 """How many demonstrations, and which (Brown et al. 2020; Liu et al. 2021)."""
 
 import functools
+import itertools
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,13 @@ from promptflow_icl.errors import DefinitionError
 from promptflow_icl.evaluation.result import Evaluation
 from promptflow_icl.evaluation.scores import difference
 from promptflow_icl.files import PathLike
-from promptflow_icl.lab.result import Result, Row, chosen, distinct, draw_curves, having, workspace
+from promptflow_icl.lab.result import Result, chosen, workspace
+from promptflow_icl.lab.rows import (
+    Row,
+    distinct,
+    draw_curves,
+    having,
+)
 from promptflow_icl.lab.task import LIMIT, AnyStep, Source, Task, load_task, make_step
 from promptflow_icl.lab.trials import Trial, counts, run_trials
 from promptflow_icl.predict.rank import Normalisation, rank
@@ -46,9 +53,8 @@ def shots(
     ks = counts([0, 1, *counts(k)]) if counts(k)[-1] else [0]
     task = load_task(data, train, step, columns, limit, seed, "tickets.csv")
     task.need(ks[-1])
-    ranks = any(edit.name == "rank" for edit in task.predictor.edits)
     lacks = {
-        "vote": not (task.labels and (ranks or not task.predictor.edits)) and "a classification",
+        "vote": not task.labels and "a classification",
         "retrieval": index is None and "an index",
         "knn": ks[-1] < 1 and "a k above 0",
         "orders": ks[-1] < 2 and "a k above 1",
@@ -56,51 +62,35 @@ def shots(
     names = chosen(conditions, CONDITIONS, "condition")
     if conditions and (name := next(filter(lacks.get, names), None)):
         raise DefinitionError(f"The condition '{name}' needs {lacks[name]}.")
-    if normalize and task.kind == "open":
-        raise DefinitionError(f"normalize applies to labels and choices, and {task.name} has none.")
     models = [task.model(one) for one in (lm if isinstance(lm, list | tuple) and lm else [lm])]
     if len({model.info.name for model in models}) < len(models):
         raise DefinitionError("Two of the models have the same name. Give each once.")
 
-    def steps(name: str, count: int) -> Iterator[AnyStep]:
+    def steps(name: str, count: int) -> list[AnyStep]:
         plain = task.undescribed() if name == "no-description" else task.step
         plain = _searching(task, index) if index is not None and name == "retrieval" else plain
         answering = task.answering(plain, _BEAMS, normalize)
-        nearest = knn_demos(task.train, count, embedder=embedder)
+        if name == "vote":
+            searches = tuple(wrapper for wrapper in plain.wrappers if wrapper.fills)
+            bare = replace(plain, wrappers=searches, body=replace(task.predictor, edits=()))
+            answering = rank(vote=1)(bare)
+        if name in ("knn", "vote"):
+            return [knn_demos(task.train, count, embedder=embedder)(answering)] if count else []
         if name == "orders":
-            if count == ks[-1]:
-                yield from (few_shot(order)(answering) for order in _orders(task, count, seed))
-        elif name not in ("knn", "vote"):
-            yield _drawn(task.train if count else [], count, seed)(answering)
-        elif count and name == "knn":
-            yield nearest(answering)
-        elif count:
-            yield nearest(
-                rank(vote=1)(replace(plain, wrappers=(), body=replace(task.predictor, edits=())))
-            )
+            orders = _orders(task, count, seed) if count == ks[-1] else []
+            return [few_shot(order)(answering) for order in orders]
+        return [_drawn(task.train if count else [], count, seed)(answering)]
 
-    trials = [
-        Trial(
-            {"condition": name, "k": count, "model": model.info.name},
-            own,
-            task.data,
-            model,
-            repeat,
-            name == "orders",
-        )
-        for model in models
-        for name in names
-        for count in ks
-        if not lacks.get(name)
-        for repeat, own in enumerate(steps(name, count))
-    ]
+    trials = []
+    for model, name, count in itertools.product(models, names, ks):
+        factors = {"condition": name, "k": count, "model": model.info.name}
+        for repeat, own in enumerate([] if lacks.get(name) else steps(name, count)):
+            trials.append(Trial(factors, own, task.data, model, repeat, fixed=name == "orders"))
     with workspace(out, "shots", seed=seed) as folder:
         measured = run_trials(trials, task.metric, folder)
-        rows, unit = [row for row, _ in measured], task.metric.__name__.replace("_", " ")
-        title = f"{unit.capitalize()} on {len(task.data)} of {task.name} ({task.kind})"
-        title = title if models[1:] else f"{models[0].info.name}: {title[0].lower()}{title[1:]}"
-        draw = functools.partial(_draw, rows, unit)
-        return Result(title, rows, _finding(measured), draw, "k", ("model", "condition")).saved(out)
+        rows, finding = [row for row, _ in measured], _finding(measured)
+        draw, down = functools.partial(_draw, rows, task.unit), ("model", "condition")
+        return Result(task.title(*models), rows, finding, draw, "k", down).saved(out)
 
 
 def _drawn(pool: list[Example], k: int, seed: int) -> Strategy:
@@ -168,10 +158,12 @@ def _draw(rows: list[Row], unit: str, figure: Any) -> None:
     panels = figure.subplots(1, len(models), sharey=True, squeeze=False)[0]
     for axes, model in zip(panels, models, strict=True):
         names = distinct(rows, "condition")
-        draw_curves(axes, {name: having(rows, model=model, condition=name) for name in names}, ks)
+        draw_curves(
+            axes, {name: having(rows, model=model, condition=name) for name in names}, "k", ks
+        )
         for row in having(rows, model=model, condition="orders"):
             places = [len(ks) - 1 + (len(names) + 1) / 36] * len(row["repeats"])
             axes.plot(places, row["repeats"], "k_", label="each order")
-        axes.set_title(model if models[1:] else "")
+        axes.set(title=model if models[1:] else "", xlabel="demonstrations")
     panels[0].set_ylabel(unit)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")

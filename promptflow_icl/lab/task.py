@@ -16,7 +16,14 @@ from promptflow_icl.core.step import Step
 from promptflow_icl.errors import DataError, DefinitionError
 from promptflow_icl.evaluation.evaluate import checked
 from promptflow_icl.evaluation.examples import load_examples, sampled
-from promptflow_icl.evaluation.metrics import Metric, accuracy, exact_match, label, numeric_match
+from promptflow_icl.evaluation.metrics import (
+    Metric,
+    accuracy,
+    check_labels,
+    exact_match,
+    label,
+    numeric_match,
+)
 from promptflow_icl.files import PathLike
 from promptflow_icl.predict.beam_search import beam_search
 from promptflow_icl.predict.rank import Normalisation, rank
@@ -57,14 +64,32 @@ class Task:
         return self.step.parts()[""]
 
     @property
+    def ranks(self) -> bool:
+        return bool(self.labels or self.choices)
+
+    @property
     def kind(self) -> str:
-        return "classification" if self.labels else "multiple choice" if self.choices else "open"
+        return (
+            "classification"
+            if self.labels
+            else "multiple choice"
+            if self.choices
+            else "open answers"
+        )
 
     @property
     def metric(self) -> Metric:
-        if self.kind != "open":
+        if self.ranks:
             return accuracy
         return numeric_match if _are_numbers(e.output for e in self.data) else exact_match
+
+    @property
+    def unit(self) -> str:
+        return self.metric.__name__.replace("_", " ")
+
+    def title(self, *models: LM, unit: str = "") -> str:
+        who = f"{len(models)} models" if models[1:] else models[0].info.name
+        return f"{who}: {unit or self.unit} on {len(self.data)} of {self.name} ({self.kind})"
 
     def model(self, lm: LM | str | None) -> LM:
         return as_lm(given) if (given := lm or self.own_lm) else current_lm()
@@ -88,11 +113,12 @@ class Task:
 
     def answering(self, step: AnyStep, beams: int, normalize: Normalisation | None) -> AnyStep:
         """Labels and choices are ranked, and open answers searched, unless it has its own way."""
-        if self.predictor.edits or any(not wrapper.fills for wrapper in self.step.wrappers):
-            return step
-        if self.kind == "open":
-            return beam_search(beams)(step) if beams > 1 else step
-        return rank(choices=self.choices, normalize=normalize)(step)
+        own_way = self.predictor.edits or any(not wrapper.fills for wrapper in self.step.wrappers)
+        if self.ranks and not own_way:
+            return rank(choices=self.choices, normalize=normalize)(step)
+        if normalize:
+            raise DefinitionError("normalize needs labels or choices, and no strategy on the step.")
+        return beam_search(beams)(step) if beams > 1 and not own_way else step
 
 
 def make_step(inputs: Mapping[str, Any], output: Any, wording: Template, **options: Any) -> AnyStep:
@@ -127,6 +153,7 @@ def load_task(
         pool = sampled(scored, max(len(scored) // 2, 1), seed + 1)
         aside = set(map(id, pool))
         scored = [example for example in scored if id(example) not in aside]
+    check_labels([accuracy], [*scored, *pool])
     step = step or _infer(name, [*scored, *pool], list(columns or ()))
     scored, pool = checked(step, scored), checked(step, pool)
     if not isinstance(step.body, Predictor):
@@ -163,7 +190,8 @@ def _read(source: Source, step: AnyStep | None, columns: Mapping[str, str] | Non
         return load_examples(source, step, columns=columns)
     if not (examples := list(source)) or not all(isinstance(e, Example) for e in examples):
         raise DataError("data= and train= take a file, or a list of icl.Example that is not empty.")
-    return examples
+    # Numbered before any are sampled, so that a run can be resumed with a higher limit.
+    return [replace(own, id=own.id or str(number)) for number, own in enumerate(examples, 1)]
 
 
 def _infer(name: str, examples: list[Example], named: list[str]) -> AnyStep:
@@ -173,7 +201,8 @@ def _infer(name: str, examples: list[Example], named: list[str]) -> AnyStep:
         values = {k: v for k, v in values.items() if k != "terms" and not _ROW_NUMBER.fullmatch(k)}
     lists = [k for k, v in values.items() if isinstance(v, list) or str(v).startswith('["')]
     texts = [key for key in values if key not in lists]
-    if picked := [key for key in texts if key in map(str.casefold, named)]:
+    wanted = {*map(str.casefold, named)} & {*texts} or ({"text"} if examples[0].unmapped else set())
+    if picked := [key for key in texts if key in wanted]:
         texts, lists = picked, [key for key in lists if key in (*named, "choices", "options")]
     if not texts or lists[1:] or (texts[1:] and examples[0].unmapped and not picked):
         raise DataError(
@@ -200,7 +229,7 @@ def _infer(name: str, examples: list[Example], named: list[str]) -> AnyStep:
 def _placed(name: str, example: Example, form: Form, choices: str | None) -> Example:
     """The example with one of its candidates as its output."""
     if choices is None:
-        truth = show(example.output) if isinstance(example.output, bool) else example.output
+        truth = show(example.output) if isinstance(example.output, bool | float) else example.output
         return form.conform(replace(example, output=truth))
     own = example.inputs[choices]
     if not (right := [choice for choice in own if accuracy(choice, example.output)]):

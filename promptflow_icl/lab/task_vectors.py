@@ -14,15 +14,12 @@ from promptflow_icl.errors import ContextOverflow, DefinitionError, LMError
 from promptflow_icl.evaluation.scores import summarise
 from promptflow_icl.evaluation.settings import describe_lm
 from promptflow_icl.files import PathLike, naming, read_text
-from promptflow_icl.lab.result import (
-    COLOURS,
-    Result,
+from promptflow_icl.lab.result import Result, chosen, workspace
+from promptflow_icl.lab.rows import (
     Row,
-    chosen,
     having,
     row_of,
     whiskers,
-    workspace,
 )
 from promptflow_icl.lab.task import LIMIT, SAMPLES, AnyStep, Source, Task, load_task, make_step
 from promptflow_icl.lm.embedded.engine import EmbeddedLM
@@ -73,12 +70,8 @@ def task_vectors(
         raise LMError(_NO_SERVER)
     stream = model.residual_stream()
     cases = {name: _cases(task, k, seed) for name, task in loaded.items()}
-    longest = max(
-        len(stream.encode(c[2] + c[3])) for own in cases.values() for c in (*own[0], *own[1])
-    )
-    longest = max(
-        longest, *(len(stream.encode(c[0])) for own in cases.values() for c in (*own[0], *own[1]))
-    )
+    every = [case for pair in cases.values() for own in pair for case in own]
+    longest = max(len(stream.encode(text)) for a, _, b, c in every for text in (a, b + c))
     if longest > (model.info.context or longest):
         raise ContextOverflow(
             f"With k={k}, a prompt has {longest:,} tokens, and {model.info.name} takes "
@@ -90,13 +83,9 @@ def task_vectors(
             for name, (development, test) in cases.items():
                 kept = folder and folder / f"{digest([development, test])}.npz"
                 found[name] = measured = _measure(stream, development, test, kept)
-                for condition in CONDITIONS:
+                for condition, shown in zip(CONDITIONS, (0, k, k), strict=True):
                     score = summarise(measured[condition].astype(float).tolist())
-                    rows.append(
-                        row_of(
-                            condition, k * (condition != "baseline"), score, len(test), task=name
-                        )
-                    )
+                    rows.append(row_of(condition, shown, score, len(test), task=name))
                 sweep = [round(100 * share, 1) for share in measured["sweep"].tolist()]
                 rows[-2] |= {"layer": int(measured["layer"]), "by_layer": sweep}
                 advance(1)
@@ -130,13 +119,9 @@ def _cases(task: Task, k: int, seed: int) -> tuple[list[Case], list[Case]]:
     def case(query: Example) -> Case:
         others = [own for own in chance.sample(train, k + 2) if own is not query]
         dummy, *demos = others[: k + 1]
-        prompts = write(dummy.inputs, demos), write(query.inputs, []), write(query.inputs, demos)
-        return (
-            prompts[0].text,
-            prompts[1].text,
-            prompts[2].text,
-            f" {write_reply(form, query.output)}",
-        )
+        parts = (dummy.inputs, demos), (query.inputs, []), (query.inputs, demos)
+        source, alone, regular = (write(*part).text for part in parts)
+        return source, alone, regular, f" {write_reply(form, query.output)}"
 
     development = [case(query) for query in chance.sample(train, min(_DEVELOPMENT, len(train)))]
     return development, [case(form.conform(query)) for query in task.data]
@@ -152,9 +137,8 @@ def _measure(
             return dict(stored)
     sources, queries, _, answers = zip(*development, strict=True)
     _, vectors = stream.run(sources, [""] * len(sources))
-    sweep = np.array(
-        [stream.run(queries, answers, (n, vectors[:, n]))[0].mean() for n in range(stream.layers)]
-    )
+    patches = ((layer, vectors[:, layer]) for layer in range(stream.layers))
+    sweep = np.array([stream.run(queries, answers, patch)[0].mean() for patch in patches])
     # On so few examples layers tie, and then the one with the better neighbours is the safer.
     layer = int((sweep + np.convolve(np.pad(sweep, 1), [1e-3] * 3, "valid")).argmax())
     sources, queries, prompts, answers = zip(*test, strict=True)
@@ -179,9 +163,9 @@ def _finding(rows: list[Row]) -> str:
         return "Demonstrations bring no task to 50, so there is little for a vector to recover."
     baseline, vector, regular = map(statistics.fmean, zip(*able, strict=True))
     return (
-        f"Where demonstrations reach 50 ({len(able)} of {len(rows) // 3} tasks), one vector recovers "
-        f"{(vector - baseline) / (regular - baseline):.0%} of their gain: {baseline:.0f} with "
-        f"none, {vector:.0f} with the vector and {regular:.0f} with {rows[-1]['k']}."
+        f"Where demonstrations reach 50 ({len(able)} of {len(rows) // 3} tasks), one vector "
+        f"recovers {(vector - baseline) / (regular - baseline):.0%} of their gain: {baseline:.0f} "
+        f"with none, {vector:.0f} with the vector and {regular:.0f} with {rows[-1]['k']}."
     )
 
 
@@ -190,20 +174,11 @@ def _draw(rows: list[Row], vectors: Mapping[str, Any], figure: Any) -> None:
 
     figure.set_size_inches(11, 4)
     bars, layers, plane = figure.subplots(1, 3, width_ratios=(4, 3, 3))
-    for number, (condition, shade) in enumerate(
-        zip(CONDITIONS, ("0.8", "#222255", "0.55"), strict=True)
-    ):
-        own = having(rows, condition=condition)
+    for number, shade in enumerate(("0.8", "#222255", "0.55")):
+        own = having(rows, condition=CONDITIONS[number])
         places, scores = np.arange(len(own)) + (number - 1) / 3.6, [row["score"] for row in own]
-        bars.bar(
-            places,
-            scores,
-            0.27,
-            yerr=whiskers(own),
-            error_kw={"elinewidth": 0.6},
-            color=shade,
-            label=condition,
-        )
+        style = {"label": CONDITIONS[number], "color": shade, "error_kw": {"lw": 0.6}}
+        bars.bar(places, scores, 0.27, yerr=whiskers(own), **style)
     bars.set_xticks(range(len(vectors)), list(vectors), rotation=25)
     bars.set(ylabel="accuracy", ylim=(0, 102))
     bars.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
@@ -212,10 +187,10 @@ def _draw(rows: list[Row], vectors: Mapping[str, Any], figure: Any) -> None:
     points = np.concatenate([own[:, layer] for own in vectors.values()])
     centre = points.mean(0)
     directions = np.resize(np.linalg.svd(points - centre, full_matrices=False)[2], (2, len(centre)))
-    for row, colour in zip(patched, COLOURS, strict=False):
-        layers.plot(row["by_layer"], color=colour, linewidth=1.2)
+    for row in patched:
+        layers.plot(row["by_layer"], linewidth=1.2)
         flat = (vectors[row["task"]][:, layer] - centre) @ directions.T
-        plane.scatter(*flat.T, s=12, color=colour, label=row["task"])
+        plane.scatter(*flat.T, s=12, label=row["task"])
     layers.set(title="the vector on training examples", xlabel="layer", ylim=(-2, 102))
     plane.set(title=f"vectors at layer {layer}", xticks=[], yticks=[])
     plane.set(xlabel="first principal component", ylabel="second")

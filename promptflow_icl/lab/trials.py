@@ -19,7 +19,10 @@ from promptflow_icl.evaluation.evaluate import evaluate
 from promptflow_icl.evaluation.metrics import Metric
 from promptflow_icl.evaluation.result import Evaluation
 from promptflow_icl.evaluation.scores import Score
-from promptflow_icl.lab.result import Row, row_of
+from promptflow_icl.lab.rows import (
+    Row,
+    row_of,
+)
 from promptflow_icl.lab.task import AnyStep
 from promptflow_icl.progress import progress
 from promptflow_icl.template.render import show

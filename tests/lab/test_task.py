@@ -1,0 +1,87 @@
+from typing import Literal
+
+import pytest
+
+import promptflow_icl as icl
+from promptflow_icl.lab.task import load_task
+
+
+def task_of(tmp_path, text, name="data.csv", **options):
+    (tmp_path / name).write_text(text)
+    return load_task(tmp_path / name, None, None, options, None, 0, "")
+
+
+def test_recurring_outputs_are_labels_whatever_their_case(tmp_path):
+    task = task_of(tmp_path, ";Review;Label\n0;a;Good\n1;b;good\n2;c;Bad\n3;d;BAD\n")
+    assert (task.kind, task.text) == ("classification", "review")
+    assert {example.output for example in task.train + task.data} == set(task.labels)
+    assert [label.lower() for label in task.labels] == ["bad", "good"]
+
+
+@pytest.mark.parametrize("labels", [("0", "1"), ("false", "true"), ("0.0", "1.0")])
+def test_json_labels_need_not_be_text(tmp_path, labels):
+    lines = (f'{{"text": "t{n}", "label": {labels[n % 2]}}}\n' for n in range(8))
+    assert task_of(tmp_path, "".join(lines), "data.jsonl").labels == list(labels)
+
+
+def test_a_list_makes_it_multiple_choice_in_a_table_too(tmp_path):
+    table = 'question,options,answer\nA?,"[""x"", ""y""]",X\nB?,"[""u"", ""v""]",{}\n'
+    task = task_of(tmp_path, table.format("v"))
+    assert task.choices == "options"
+    assert {example.output for example in task.train + task.data} == {"x", "v"}
+    with pytest.raises(icl.DataError, match="must be the text of one of its options"):
+        task_of(tmp_path, table.format("B"))
+
+
+def test_numbers_are_open_answers_even_if_they_recur(tmp_path):
+    task = task_of(tmp_path, "question,answer\n" + "".join(f"q{n},{n % 12}\n" for n in range(40)))
+    assert (task.kind, task.metric) == ("open answers", icl.numeric_match)
+
+
+def test_it_asks_which_of_several_columns_are_inputs(tmp_path):
+    table = "claim,evidence,note,label\n" + "".join(f"c{n},e,x,{n % 2}\n" for n in range(4))
+    with pytest.raises(icl.DataError, match="claim, evidence, note"):
+        task_of(tmp_path, table)
+    task = task_of(tmp_path, table, claim="claim", evidence="evidence")
+    assert list(task.step.parameters) == ["claim", "evidence"]
+    assert list(task_of(tmp_path, table.replace("claim", "text")).step.parameters) == ["text"]
+
+
+def test_a_file_without_outputs_is_refused(tmp_path):
+    with pytest.raises(icl.DataError, match="no column for 'output'"):
+        task_of(tmp_path, "text,note\na,b\nc,d\n")
+
+
+def test_a_scored_text_is_never_a_demonstration(pets):
+    twin = icl.Example({"text": "CAT  number 24"}, "cat")
+    assert len(load_task(pets["data"], [*pets["train"], twin], None, None, 1, 0, "").train) == 24
+    halves = load_task(pets["train"], pets["train"], None, None, None, 0, "")
+    assert len(halves.train) == len(halves.data) == 12
+
+
+def test_a_users_step_keeps_its_wording_and_model_and_loses_its_demonstrations(pets, copier):
+    @icl.few_shot(pets["train"])
+    @icl.step(lm=copier, template=icl.Template(demos=[{"text": "Rex", "output": "dog"}]))
+    def pet(text: str) -> Literal["cat", "dog"]:
+        """Name the pet."""
+
+    icl.lab.shots(**pets, step=pet, k=0, conditions="random")
+    assert {prompt.count("Text:") for prompt in copier.prompts} == {1}
+    assert copier.prompts[0].startswith("Name the pet.")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "kind", "labels"),
+    [
+        ("trec/test.csv", "classification", 6),
+        ("banking77/test.csv", "classification", 77),
+        ("copa/test.jsonl", "multiple choice", 0),
+        ("openbookqa/test.jsonl", "multiple choice", 0),
+        ("closed_book/bamboogle.jsonl", "open answers", 0),
+        ("closed_book/webquestions_test.jsonl", "open answers", 0),
+    ],
+)
+def test_the_kinds_of_public_files(shared_data, name, kind, labels):
+    task = load_task(shared_data / name, None, None, None, 5, 0, "")
+    assert (task.kind, len(task.labels), len(task.data)) == (kind, labels, 5)
