@@ -10,6 +10,7 @@ import json
 import multiprocessing
 import statistics
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -64,9 +65,22 @@ def made_up(count: int, length: int, seed: int) -> Iterator[str]:
             yield " ".join([words[rank] for rank in row])
 
 
-def peak_gb() -> float:
-    """The most memory that this process has held, mapped files included."""
-    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
+def status_gb(field: str) -> float:
+    """VmHWM is the most memory that this process has held, mapped files included."""
+    return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) * 1024 / 1e9
+
+
+def watch_own_gb() -> Callable[[], float]:
+    """Gives the most memory seen so far that is not a mapped file, and so cannot be given back."""
+    seen = [0.0]
+
+    def watch() -> None:
+        while True:
+            seen[0] = max(seen[0], status_gb("RssAnon"))
+            time.sleep(0.05)
+
+    threading.Thread(target=watch, daemon=True).start()
+    return lambda: seen[0]
 
 
 def build(folder: Path, count: int) -> dict[str, object]:
@@ -76,12 +90,13 @@ def build(folder: Path, count: int) -> dict[str, object]:
         Passage(id=str(row), title=f"p{row}", text=text, metadata={"shelf": row % 997})
         for row, text in enumerate(made_up(count, WORDS, seed=1))
     )
-    embedder, start = Clustered(), time.perf_counter()
+    embedder, start, own_gb = Clustered(), time.perf_counter(), watch_own_gb()
     index = Index.build(passages, folder, embedder=embedder, reranker=None)
     return {
         "faiss": index.info.faiss,
         "build_s": time.perf_counter() - start,
-        "build_gb": peak_gb(),
+        "build_gb": status_gb("VmHWM"),
+        "build_own_gb": own_gb(),
         "disk_gb": sum(file.stat().st_size for file in folder.rglob("*")) / 1e9,
     }
 
@@ -102,7 +117,7 @@ def search(folder: Path, count: int) -> dict[str, object]:
             times.append(1000 * (time.perf_counter() - start))
         figures[f"{name}_ms"] = statistics.median(times)
         figures[f"{name}_p95_ms"] = statistics.quantiles(times, n=20)[-1]
-    figures["search_gb"] = peak_gb()
+    figures |= {"search_gb": status_gb("VmHWM"), "search_own_gb": status_gb("RssAnon")}
 
     corpus = index.corpus()
     vectors = np.stack([corpus.embed_query(query) for query in queries])

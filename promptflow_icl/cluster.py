@@ -12,6 +12,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 from unittest.mock import patch
 
@@ -49,7 +50,7 @@ def on_cluster(
         if fetch is not None:
             rows = rows.map(
                 lambda row: {"batch": _pack(fetch(pickle.loads(row["batch"])))},
-                compute=ray.data.TaskPoolStrategy(size=2),
+                compute=ray.data.TaskPoolStrategy(size=min(2, len(batches))),
                 num_cpus=0,
                 label_selector={"ray.io/node-id": ray.get_runtime_context().get_node_id()},
             )
@@ -146,9 +147,13 @@ def connected(address: str) -> Iterator[Any]:
                 _check_listening(address)
             stack.callback(ray.shutdown)
             try:
-                ray.init(
-                    address, include_dashboard=False, log_to_driver=False, logging_level="CRITICAL"
-                )
+                with _silent_stderr():
+                    ray.init(
+                        address,
+                        include_dashboard=False,
+                        log_to_driver=False,
+                        logging_level=logging.CRITICAL,
+                    )
             except Exception as error:  # Ray raises this very type when a node is slow to start.
                 raise Error(
                     f"Cannot run Ray at {address}. To join a cluster, be on one of its nodes, with "
@@ -164,6 +169,17 @@ def connected(address: str) -> Iterator[Any]:
             if handler.name == "console":
                 stack.enter_context(patch.object(handler, "level", logging.CRITICAL))
         yield ray
+
+
+@contextlib.contextmanager
+def _silent_stderr() -> Iterator[None]:
+    """Ray's C++ writes to it too."""
+    with os.fdopen(os.dup(2)) as kept, Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(kept.fileno(), 2)
 
 
 def _check_listening(address: str) -> None:

@@ -60,14 +60,27 @@ class Shelf:
 
 
 class WordEmbedder:
+    """Counts words into 512 places, and remembers what it has embedded."""
+
+    max_tokens = 32
+
+    def __init__(self, salt=""):
+        self.salt = salt
+        self.seen = []
+
+    def count_tokens(self, text):
+        return len(text.split())
+
     def embed_queries(self, texts):
         vectors = np.zeros((len(texts), 512), "float32")
         for row, text in enumerate(texts):
-            for word in words(text):
-                vectors[row, zlib.crc32(word.encode()) % 512] += 1
+            for word in words(text) or [""]:
+                vectors[row, zlib.crc32(f"{word}{self.salt}".encode()) % 512] += 1
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
-    embed_passages = embed_queries
+    def embed_passages(self, texts):
+        self.seen += texts
+        return self.embed_queries(texts)
 
 
 def films():

@@ -77,7 +77,8 @@ def outcomes(result):
 
 class TestTwoNodes:
     @pytest.fixture(scope="class")
-    def address(self, logs):
+    @classmethod
+    def address(cls, logs):
         with contained(own_token=True):
             from ray.cluster_utils import Cluster
 

@@ -1,15 +1,17 @@
 """`icl index build|update|info` and `icl search`."""
 
+import functools
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from promptflow_icl.cli.output import JsonFlag, err, new_app, out, print_json
+from promptflow_icl.cli.output import JsonFlag, RayFlag, err, new_app, out, print_json
+from promptflow_icl.index.index import Index
+from promptflow_icl.index.manifest import Report
 
-if TYPE_CHECKING:
-    from promptflow_icl.index.manifest import Report
+_say = functools.partial(out.print, soft_wrap=True)
 
 index_app = new_app(
     help="Build, update and inspect indexes.\n\nExample: icl index build docs/ --out indexes/docs",
@@ -22,10 +24,6 @@ Device = Annotated[
 ]
 Server = Annotated[
     str | None, typer.Option("--embedder", help="For an index that a server embedded, its URL.")
-]
-RayFlag = Annotated[
-    str | None,
-    typer.Option("--ray", metavar="ADDRESS", help="Run on Ray: local, or a cluster's HOST:PORT."),
 ]
 
 
@@ -46,8 +44,6 @@ def build(
 
     Example: icl index build docs/ handbook.pdf --out indexes/docs
     """
-    from promptflow_icl.index.index import Index
-
     index = Index.build(
         sources,
         folder,
@@ -73,22 +69,20 @@ def update(
 
     Example: icl index update indexes/docs
     """
-    from promptflow_icl.index.index import Index
-
     index = Index.open(folder, embedder=embedder, device=device)
     _print_report(folder, index.update(ray=ray), as_json)
 
 
-def _print_report(folder: Path, report: "Report", as_json: bool) -> None:
+def _print_report(folder: Path, report: Report, as_json: bool) -> None:
     for item in report.skipped:
-        err.print(_inert(f"Skipped {item.source}: {item.reason}"))
+        err.print(f"Skipped {item.source}: {item.reason}")
     if as_json:
         print_json(asdict(report))
     else:
-        changes = (
-            f"{report.added:,} added, {report.removed:,} removed, {report.embedded:,} embedded"
+        _say(
+            f"{folder} has {report.passages:,} passages ({report.added:,} added, "
+            f"{report.removed:,} removed, {report.embedded:,} embedded)."
         )
-        _say(f"{folder} has {report.passages:,} passages ({changes}).")
 
 
 @index_app.command()
@@ -101,8 +95,6 @@ def info(
 
     Example: icl index info indexes/docs --recipe > docs.toml
     """
-    from promptflow_icl.index.index import Index
-
     index = Index.open(folder)
     made = index.recipe
     facts = made.model_dump() | index.info.model_dump(exclude={"recipe", "state", "location"})
@@ -138,8 +130,6 @@ def search(
 
     Example: icl search indexes/docs "How do I set a timeout?" -k 3
     """
-    from promptflow_icl.index.index import Index
-
     wanted: dict[str, list[str]] = {}
     for condition in where or ():
         key, equals, value = condition.partition("=")
@@ -155,16 +145,7 @@ def search(
         print_json([asdict(passage) for passage in passages])
         return
     for rank, passage in enumerate(passages, 1):
-        _say(f"{rank}. {passage.title or passage.id}", "bold")
+        _say(f"{rank}. {passage.title or passage.id}", style="bold")
         page = f", page {passage.metadata['page']}" if "page" in passage.metadata else ""
-        _say(f"{passage.source}{page}  score {passage.score:.2f}".strip(), "dim")
+        _say(f"{passage.source}{page}  score {passage.score:.2f}".strip(), style="dim")
         _say(f"{passage.text}\n")
-
-
-def _say(text: str, style: str | None = None) -> None:
-    out.print(_inert(text), style=style, soft_wrap=True)
-
-
-def _inert(text: str) -> str:
-    """A document's text must not reach the terminal as escape sequences."""
-    return text.translate(dict.fromkeys((*range(9), *range(11, 32), *range(127, 160))))

@@ -35,6 +35,10 @@ out = _InertConsole(markup=False, emoji=False, highlight=False)
 err = _InertConsole(markup=False, emoji=False, highlight=False, stderr=True, soft_wrap=True)
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print only JSON on stdout.")]
+RayFlag = Annotated[
+    str | None,
+    typer.Option("--ray", metavar="ADDRESS", help="Run on Ray: local, or a cluster's HOST:PORT."),
+]
 LMFlag = Annotated[
     str | None,
     typer.Option(

@@ -6,7 +6,7 @@ import sqlite3
 import tempfile
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,16 +49,12 @@ class Build:
     def run(self, passages: Iterable[Passage] | None, replacing: Recipe | None = None) -> Report:
         """Index the passages, or else the recipe's sources. An update gives the recipe it read."""
         files = Files(self.recipe) if passages is None else None
-        with writing(self.folder), ExitStack() as stack:
+        with writing(self.folder), tempfile.TemporaryFile(dir=self.folder) as spool:
             manifest = read_manifest(self.folder)
             if replacing is not None and (manifest is None or manifest.recipe != replacing):
                 raise DataError(f"Another build has just changed {self.folder}. Update it again.")
             windows = 1 if self.recipe.chunk_tokens else _WHOLE_WINDOWS
-            inputs = files or Passages(
-                passages or (),
-                stack.enter_context(tempfile.TemporaryFile(dir=self.folder)),
-                windows,
-            )
+            inputs = files or Passages(passages or (), spool, windows)
             old = Snapshot(self.folder, manifest, None, "cpu") if manifest else None
             try:
                 return self._run(inputs, old)

@@ -7,9 +7,10 @@ fit is cut at its highest rank.
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 from zlib import crc32
 
 from promptflow_icl.errors import DataError
@@ -19,6 +20,7 @@ from promptflow_icl.types import Passage
 # Longer text is cut without counting: that keeps time linear, and some tokenizers would
 # count a megabyte without spaces as one unknown token.
 _MAX_CHARS_PER_TOKEN = 32
+_MAX_REPEATED = 10_000
 
 # Where text may be cut, best first. A line keeps its indentation.
 _BOUNDARIES = [
@@ -61,13 +63,20 @@ def split_with_offsets(
         text, shift = f"{passage.title}\n\n{text}", len(passage.title) + 2
         boundaries = [shift, *(offset + shift for offset in boundaries)]
     prefix = f"{title}: " if title else ""
-    cutter = _Cutter(text, fit, prefix)
+    cutter, repeated = _Cutter(text, fit, prefix), repeatable(passage.metadata)
     pieces: list[tuple[Passage, int]] = []
     for start, end in cutter.without_scraps(cutter.spans(0, len(text), boundaries, 0)):
         if piece := text[start:end].rstrip():
             id = f"{passage.id}#{len(pieces) + 1}" if pieces and passage.id else passage.id
-            pieces.append((replace(passage, id=id, title=title, text=piece), start - shift))
+            metadata = repeated if pieces else passage.metadata
+            part = replace(passage, id=id, title=title, text=piece, metadata=metadata)
+            pieces.append((part, start - shift))
     return pieces or [(replace(passage, title=title, text=""), 0)]
+
+
+def repeatable(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """What may be copied into many passages: not a page's whole HTML, which nobody filters on."""
+    return {key: value for key, value in metadata.items() if len(str(value)) <= _MAX_REPEATED}
 
 
 def _shorten(title: str, fit: Fit) -> str:

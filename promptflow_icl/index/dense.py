@@ -88,7 +88,12 @@ class Dense:
     """A written FAISS index, memory-mapped. It proposes rows, and their stored vectors decide."""
 
     def __init__(self, path: Path, vectors: Any, device: str | None) -> None:
-        self._index = faiss.read_index(str(path), faiss.IO_FLAG_MMAP_IFC)
+        # A FAISS file can name another file for its lists. The second flag refuses that here.
+        flags = faiss.IO_FLAG_MMAP_IFC | faiss.IO_FLAG_ONDISK_SAME_DIR
+        self._index = faiss.read_index(str(path), flags)
+        known = isinstance(self._index, faiss.IndexFlat | faiss.IndexIVFScalarQuantizer)
+        if not known or (self._index.ntotal, self._index.d) != vectors.shape:
+            raise ValueError(f"{path.name} does not match vectors.bin")
         self._vectors = vectors
         self._exact = isinstance(self._index, faiss.IndexFlat)
         self.gpu: Worker[tuple[Vectors, int], Any] | None = None

@@ -15,8 +15,10 @@ from typing import TYPE_CHECKING, Any
 
 from promptflow_icl.errors import DataError, DefinitionError
 from promptflow_icl.files import PathLike
+from promptflow_icl.index.corpus import Corpus
 from promptflow_icl.index.embedders import EmbedderSpec, TextEmbedder, load_embedder, well_formed
 from promptflow_icl.index.manifest import MANIFEST, Manifest, Report, require_manifest
+from promptflow_icl.index.moving import likeness, locate_sources
 from promptflow_icl.index.recipe import Recipe
 from promptflow_icl.index.rerank import Reranker
 from promptflow_icl.types import Passage
@@ -24,7 +26,7 @@ from promptflow_icl.types import Passage
 # The modules that need numpy, FAISS and tantivy are imported on first use.
 if TYPE_CHECKING:
     from promptflow_icl.index.lexical import Conditions
-    from promptflow_icl.index.snapshot import Snapshot, StoredCorpus
+    from promptflow_icl.index.snapshot import Snapshot
 
 _MAX_QUERY_CHARACTERS = 100_000
 _MANY = (list, tuple, set, frozenset, range)
@@ -141,6 +143,15 @@ class Index:
             raise DataError(f"{self.path} was built from passages. In Python, call update(them).")
         model = embedder_of(self.path, info, folder.embedder, folder.device)
         recipe = self.recipe.model_copy(update={"embedder": model.name})
+        # Or an index from elsewhere would take in whatever the user has at its sources' paths.
+        if str(self.path) != info.location:
+            names = folder.snapshot().store.files()
+            for source, had in zip(recipe.sources, info.files, strict=False):
+                if had and not likeness(source, names):
+                    raise DataError(
+                        f"{self.path} has moved, and {source} holds none of its files. Name its "
+                        f"sources to keep its vectors: icl index build SOURCE --out {self.path}"
+                    )
         self.report = Build(self.path, recipe, model, folder.device, ray).run(passages, info.recipe)
         return self.report
 
@@ -183,11 +194,9 @@ class Index:
         )
         return Index(self._folder, self._filters + conditions)
 
-    def corpus(self) -> StoredCorpus:
+    def corpus(self) -> Corpus:
         """The passages as they are now, for ranking them in another way."""
-        from promptflow_icl.index.snapshot import StoredCorpus
-
-        return StoredCorpus(self._folder.snapshot(), self._filters)
+        return Corpus(self._folder.snapshot(), self._filters)
 
     @property
     def path(self) -> Path:
@@ -209,8 +218,6 @@ class Index:
     @property
     def recipe(self) -> Recipe:
         """What builds this index again. Its `to_toml()` gives the text of a recipe file."""
-        from promptflow_icl.index.inputs import locate_sources
-
         snapshot = self._folder.snapshot()
         sources = locate_sources(self.path, snapshot.manifest, snapshot.store.files())
         return snapshot.manifest.recipe.model_copy(update={"sources": sources})

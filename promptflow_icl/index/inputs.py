@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -13,6 +12,7 @@ from promptflow_icl.errors import DataError
 from promptflow_icl.index.chunking import Fit, split_passage
 from promptflow_icl.index.document import Chunk, Skipped
 from promptflow_icl.index.manifest import Manifest
+from promptflow_icl.index.moving import locate_sources
 from promptflow_icl.index.readers import read_chunks
 from promptflow_icl.index.recipe import Recipe
 from promptflow_icl.index.sources import SourceFile, find_files
@@ -94,7 +94,7 @@ class Files:
     ) -> StoredFile | None:
         skipped: list[Skipped] = []
         try:
-            rows = writer.add(read_chunks(file, fit, skipped.append))
+            rows = writer.add(read_chunks(file, fit, skipped))
         except DataError as error:
             failure = Skipped(file.name, str(error))
             if _failed_to_read(error):
@@ -159,22 +159,3 @@ def _line(passage: Passage, number: int) -> bytes:
         return json.dumps([*fields, dict(passage.metadata)]).encode() + b"\n"
     except (TypeError, ValueError, RecursionError) as error:
         raise DataError(f"Passage {number}: its metadata must be JSON values ({error}).") from error
-
-
-def locate_sources(folder: Path, manifest: Manifest, stored: Iterable[str]) -> list[str]:
-    """Where the manifest's sources are now. If the index has moved, they may have moved with it."""
-    if str(folder) == manifest.location:
-        return manifest.recipe.sources
-    names = {Path(name).name for name in stored}
-
-    def likeness(source: str) -> int:
-        if not Path(source).exists():
-            return 0
-        return len(names & {file.path.name for file in find_files([Path(source)])[0]})
-
-    located = []
-    for source in manifest.recipe.sources:
-        moved = os.path.normpath(folder / os.path.relpath(source, manifest.location))
-        shared = likeness(moved)
-        located.append(moved if shared and shared >= likeness(source) else source)
-    return located

@@ -17,23 +17,15 @@ from promptflow_icl.index.embedders import well_formed
 from promptflow_icl.types import Passage
 
 with needs_extra("An index"):
-    from tantivy import (
-        Document,
-        Filter,
-        Index,
-        Occur,
-        Query,
-        SchemaBuilder,
-        TextAnalyzerBuilder,
-        Tokenizer,
-    )
+    import tantivy
+    from tantivy import Filter, Occur, Query
 
 # Each inner tuple lists tags, of which a passage must have one.
 Conditions: TypeAlias = tuple[tuple[str, ...], ...]
 
 # Each stemmer leaves the other's alphabet alone.
 _ANALYZER = (
-    TextAnalyzerBuilder(Tokenizer.simple())
+    tantivy.TextAnalyzerBuilder(tantivy.Tokenizer.simple())
     .filter(Filter.remove_long(200))
     .filter(Filter.lowercase())
     .filter(Filter.ascii_fold())
@@ -100,7 +92,7 @@ def _tags(passage: Passage) -> Iterator[str]:
 def write_lexical(folder: Path, passages: Iterable[Passage]) -> None:
     """Index the passages. Their rows count from 0."""
     schema = (
-        SchemaBuilder()
+        tantivy.SchemaBuilder()
         .add_text_field("text", tokenizer_name="terms", index_option="freq")
         .add_text_field("tags", tokenizer_name="raw", index_option="basic")
         .add_integer_field("row", fast=True)
@@ -108,13 +100,13 @@ def write_lexical(folder: Path, passages: Iterable[Passage]) -> None:
     )
     folder.mkdir()
     try:
-        index = Index(schema, str(folder))
+        index = tantivy.Index(schema, str(folder))
         index.config_reader("manual")
         index.register_tokenizer("terms", _ANALYZER)
         # One thread keeps the rows in order, so that ties fall the same way in every build.
         writer = index.writer(heap_size=1_000_000_000, num_threads=1)
         for row, passage in enumerate(passages):
-            document = Document()
+            document = tantivy.Document()
             document.add_integer("row", row)
             document.add_text("text", _spaced(str(passage)))
             for term in _tags(passage):
@@ -141,18 +133,24 @@ class Lexical:
                 for file in set(folder.iterdir()) - set(folder.glob("*.lock")):
                     Path(links, file.name).symlink_to(file.resolve())
                 folder = Path(links)
-            index = Index.open(str(folder))
+            index = tantivy.Index.open(str(folder))
             index.config_reader("manual")
             self._schema, self._searcher = index.schema, index.searcher()
 
+    def __len__(self) -> int:
+        return self._searcher.num_docs
+
+    def terms(self, text: str) -> list[str]:
+        return terms(text)
+
     def idf(self, term: str) -> float:
         having = self._searcher.doc_freq("text", term)
-        return math.log(1 + (self._searcher.num_docs - having + 0.5) / (having + 0.5))
+        return math.log(1 + (len(self) - having + 0.5) / (having + 0.5))
 
     def search(self, text: str, k: int, conditions: Conditions) -> list[tuple[int, float]]:
-        words = set(terms(text))
+        words = set(self.terms(text))
         common = _STOP_WORDS
-        if self._searcher.num_docs > _LARGE:
+        if len(self) > _LARGE:
             # A term that most passages have weighs almost nothing, and takes most of the time.
             common |= {word for word in words if self.idf(word) < math.log(2)}
         clauses = [
@@ -168,14 +166,14 @@ class Lexical:
         """The rows that meet all the conditions."""
         query = self._all(conditions)
         counted: Any = self._searcher.search(query, 1)
-        return sorted(row for row, _ in self._best(query, counted.count))
+        return [row for row, _ in self._best(query, counted.count)]
 
     def _all(self, conditions: Conditions) -> Query:
         each = [Query.term_set_query(self._schema, "tags", list(tags)) for tags in conditions]
         return Query.const_score_query(Query.boolean_query([(Occur.Must, q) for q in each]), 0.0)
 
     def _best(self, query: Query, k: int) -> list[tuple[int, float]]:
-        k = min(k, self._searcher.num_docs)
+        k = min(k, len(self))
         hits = self._searcher.search(query, k, count=False).hits if k > 0 else []
         rows: list[Any] = self._searcher.fast_field_values("row", [place for _, place in hits])
         return [(row, score) for row, (score, _) in zip(rows, hits, strict=True)]

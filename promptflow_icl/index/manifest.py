@@ -13,10 +13,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import filelock
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from promptflow_icl.errors import DataError, needs_extra
-from promptflow_icl.files import naming, parse_json, read_text, write_text
+from promptflow_icl.errors import DataError
+from promptflow_icl.files import check_version, naming, parse_json, read_text, write_text
 from promptflow_icl.index.document import Skipped
 from promptflow_icl.index.embedders import Kind, Role
 from promptflow_icl.index.recipe import Recipe
@@ -26,7 +27,7 @@ MANIFEST = "icl-index.json"
 JOURNAL = "unfinished-vectors.bin"
 _LOCK = ".icl-index.lock"
 _STATE = r"state-[0-9a-f]{16}"
-_DRAFT = rf"\.{re.escape(MANIFEST)}\.\d+\.tmp"
+_DRAFT = rf"\.{re.escape(MANIFEST)}\..+\.tmp"
 
 
 class Manifest(BaseModel):
@@ -66,19 +67,15 @@ def read_manifest(folder: Path) -> Manifest | None:
     """The folder's manifest, or None if no build there has finished."""
     path = folder / MANIFEST
     with naming(path):
+        refuse_links(path)
         if not path.is_file():
             return None
-    fields = parse_json(read_text(path), path)
-    version = fields.get("format") if isinstance(fields, dict) else None
-    if isinstance(version, int) and version > FORMAT:
-        raise DataError(
-            f"The index in {folder} has format {version}, and this release reads format {FORMAT}. "
-            "Upgrade promptflow_icl, or build the index again in another folder."
-        )
+    fields = parse_json(text := read_text(path), path)
+    check_version(path, fields.get("format") if isinstance(fields, dict) else None, FORMAT)
     if fields == {"format": FORMAT}:
         return None
     try:
-        return Manifest.model_validate_json(read_text(path))
+        return Manifest.model_validate_json(text)
     except ValidationError as error:
         raise damaged(folder, f"{MANIFEST} is not a manifest") from error
 
@@ -95,23 +92,30 @@ def damaged(folder: Path, cause: object) -> DataError:
     return DataError(f"The index in {folder} is damaged ({cause}). Delete it and build it again.")
 
 
+def refuse_links(path: Path) -> None:
+    """Through a link, a stranger's index could read or overwrite a file of the user's."""
+    if path.is_symlink() or (path.exists() and not (path.is_file() or path.is_dir())):
+        raise DataError(f"{path} is a link or a device. If you trust the index, copy it: cp -rL.")
+    for entry in path.iterdir() if path.is_dir() else ():
+        refuse_links(entry)
+
+
 @contextmanager
 def writing(folder: Path) -> Iterator[None]:
     """Be the folder's one writer. On the way in and out, remove states that nothing names."""
-    with needs_extra("An index"):
-        import filelock
     with naming(folder):
         names = [entry.name for entry in folder.iterdir()] if folder.exists() else []
         if MANIFEST not in names and any(n != _LOCK and not re.match(_DRAFT, n) for n in names):
             raise DataError(f"{folder} has files and is not an index. Give a new or empty folder.")
         read_manifest(folder)
+        for name in (_LOCK, JOURNAL):
+            refuse_links(folder / name)
         folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(folder / _LOCK)
         try:
-            lock.acquire(timeout=2)
+            lock = filelock.FileLock(folder / _LOCK).acquire(timeout=2)
         except filelock.Timeout:
             raise DataError(f"Another build is writing {folder}. Try again after it.") from None
-        try:
+        with lock:
             if not (folder / MANIFEST).exists():
                 # This claims the folder: a killed build may resume, and no source includes it.
                 write_text(folder / MANIFEST, f'{{"format": {FORMAT}}}\n')
@@ -120,22 +124,19 @@ def writing(folder: Path) -> Iterator[None]:
                 yield
             finally:
                 _sweep(folder)
-        finally:
-            lock.release()
 
 
 def publish(folder: Path, manifest: Manifest) -> None:
     """Make the manifest's state the index, once all of it is safely on disk."""
     state = folder / manifest.state
-    for path in [*state.rglob("*"), state, folder]:
-        _sync(path)
+    _sync(*state.rglob("*"), state, folder)
     write_text(folder / MANIFEST, manifest.model_dump_json(indent=2) + "\n")
     _sync(folder)
     (folder / JOURNAL).unlink(missing_ok=True)
 
 
-def _sync(path: Path) -> None:
-    if os.name == "posix":
+def _sync(*paths: Path) -> None:
+    for path in paths if os.name == "posix" else ():
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)

@@ -1,19 +1,16 @@
-"""One state of an index, opened, and the `Corpus` that a filter leaves of it."""
+"""One state of an index, opened. It may be a stranger's, so its files are checked."""
 
 import functools
-import sqlite3
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from promptflow_icl.errors import DataError, needs_extra
-from promptflow_icl.index import lexical
 from promptflow_icl.index.dense import Dense
 from promptflow_icl.index.embedders import TextEmbedder, load_embedder
-from promptflow_icl.index.manifest import Manifest, damaged
+from promptflow_icl.index.lexical import Conditions, Lexical
+from promptflow_icl.index.manifest import Manifest, damaged, refuse_links
 from promptflow_icl.index.store import Store
 from promptflow_icl.index.vectors import fingerprint, read_vectors, same_embedder
-from promptflow_icl.types import Passage, Vectors
 
 with needs_extra("An index"):
     import numpy as np
@@ -47,15 +44,16 @@ class Snapshot:
         self._folder, self._given, self._device = folder, embedder, device
         state = folder / manifest.state
         try:
+            refuse_links(state)
             self.store = Store(state / "passages.db")
             self.records = read_vectors(state / "vectors.bin", manifest.dimension)
             self.vectors = self.records["vector"][1:]
             self.dense = Dense(state / "dense.faiss", self.vectors, device)
-            self.lexical = lexical.Lexical(state / "lexical")
-        except (OSError, RuntimeError, ValueError, sqlite3.Error) as error:
+            self.lexical = Lexical(state / "lexical")
+        except (OSError, RuntimeError, ValueError) as error:
             raise damaged(folder, str(error).strip()) from error
-        if len(self.records) != manifest.passages + 1:
-            raise damaged(folder, "vectors.bin is cut short")
+        if {len(self.records) - 1, len(self.store), len(self.lexical)} != {manifest.passages}:
+            raise damaged(folder, "its files hold different numbers of passages")
         self.idf = functools.lru_cache(2**16)(self.lexical.idf)
         self.allowed = functools.lru_cache(16)(
             functools.partial(_allowed, self.lexical, manifest.passages)
@@ -73,59 +71,10 @@ class Snapshot:
         return embedder
 
 
-def _allowed(index: lexical.Lexical, count: int, conditions: lexical.Conditions) -> Any:
+def _allowed(index: Lexical, count: int, conditions: Conditions) -> tuple[Any, int]:
+    """A mark for each row that meets the conditions, or None for all; and how many do."""
+    if not conditions:
+        return None, count
     marks = np.zeros(count, bool)
-    marks[index.rows(conditions)] = True
-    return marks
-
-
-class StoredCorpus:
-    """The `Corpus` of a snapshot's passages that meet the conditions."""
-
-    def __init__(self, snapshot: Snapshot, conditions: lexical.Conditions) -> None:
-        self._snapshot = snapshot
-        self._store = snapshot.store
-        self._conditions = conditions
-        self._allowed = snapshot.allowed(conditions) if conditions else None
-
-    def __len__(self) -> int:
-        if self._allowed is None:
-            return len(self._snapshot.vectors)
-        return int(np.count_nonzero(self._allowed))
-
-    def lexical(self, query: str, k: int) -> list[tuple[int, float]]:
-        return self._snapshot.lexical.search(query, k, self._conditions)
-
-    def dense(self, vector: Vectors, k: int) -> list[tuple[int, float]]:
-        return self._snapshot.dense.search(vector, k, self._allowed)
-
-    def embed_query(self, query: str) -> Vectors:
-        vector: Vectors = self._snapshot.embedder.embed_queries([query])[0]
-        return vector
-
-    def vectors(self, rows: Sequence[int]) -> Vectors:
-        return np.asarray(self._snapshot.vectors[list(rows)], np.float32)
-
-    def passages(self, rows: Sequence[int]) -> list[Passage]:
-        return self._store.passages(rows)
-
-    def terms(self, text: str) -> list[str]:
-        return lexical.terms(text)
-
-    def idf(self, term: str) -> float:
-        return self._snapshot.idf(term)
-
-    def titled(self, keys: Sequence[str], limit: int) -> dict[str, list[int]]:
-        found = self._store.title_keys(keys)
-        return {
-            key: rows for key in found if (rows := self._store.titled(key, limit, self._allowed))
-        }
-
-    def hyperlinked(self, row: int, limit: int) -> list[int]:
-        found: dict[int, None] = {}
-        for link in next(self._store.chunks(range(row, row + 1))).links:
-            targets = self._store.anchored(link, limit + 1, self._allowed)
-            found.update((target, None) for target in targets if target != row)
-            if len(found) >= limit:
-                break
-        return list(found)[:limit]
+    marks[rows := index.rows(conditions)] = True
+    return marks, len(rows)

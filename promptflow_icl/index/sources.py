@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import permutations
 from pathlib import Path
 from stat import S_ISDIR, S_ISLNK
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -40,20 +39,21 @@ class SourceFile:
     name: str
 
 
-def format_of(path: Path) -> str | None:
-    return next((f for f, p in _FORMATS.items() if re.fullmatch(p, path.name, re.I | re.S)), None)
+def format_of(path: Path) -> str:
+    return next((f for f, p in _FORMATS.items() if re.fullmatch(p, path.name, re.I | re.S)), "")
 
 
-def find_files(
-    sources: Sequence[Path], *, exclude: Sequence[Path] = ()
-) -> tuple[list[SourceFile], list[Skipped]]:
+def find_files(sources: Sequence[Path]) -> tuple[list[SourceFile], list[Skipped]]:
     """The files to read and those left out, each sorted by name."""
     roots = sorted({_locate(source) for source in sources})
-    excluded = [path.resolve() for path in exclude]
     files: dict[Path, SourceFile] = {}
     skipped: dict[Path, Skipped] = {}
-    for root, base in _bases(roots).items():
-        found = list(_walk(root, roots, excluded)) if root.is_dir() else [(root, _unreadable(root))]
+    # Where two sources end in the same name, more of their paths tells them apart.
+    clash = len({root.name for root in roots}) < len(roots)
+    common = Path(os.path.commonpath([root.parent for root in roots])) if clash else None
+    for root in roots:
+        base = common or (root if len(roots) == 1 and root.is_dir() else root.parent)
+        found = list(_walk(root, roots)) if root.is_dir() else [(root, _unreadable(root))]
         if not found and any(root.iterdir()):
             found = [(root, "all that it holds is hidden, ignored by git, or an index.")]
         for path, reason in found:
@@ -76,27 +76,7 @@ def _locate(source: Path) -> Path:
         return source.resolve() if source.is_dir() else source.parent.resolve() / source.name
 
 
-def _bases(roots: list[Path]) -> dict[Path, Path]:
-    """For each source, the nearest folder from which no name can clash with another source's."""
-    bases = {root: root if len(roots) == 1 and root.is_dir() else root.parent for root in roots}
-    while True:
-        tops: dict[str, list[Path]] = {}
-        for root, base in bases.items():
-            tops.setdefault("".join(root.relative_to(base).parts[:1]), []).append(root)
-        clashing = {
-            root
-            for group in tops.values()
-            for one, other in permutations(group, 2)
-            if bases[one] != bases[other]
-            and one.relative_to(bases[one]).is_relative_to(other.relative_to(bases[other]))
-            for root in (one, other)
-        }
-        if not clashing:
-            return bases
-        bases |= {root: bases[root].parent for root in clashing}
-
-
-def _walk(root: Path, roots: list[Path], excluded: list[Path]) -> Iterator[tuple[Path, str]]:
+def _walk(root: Path, roots: list[Path]) -> Iterator[tuple[Path, str]]:
     """Each visible path under the root, with the reason to skip it or else ""."""
     folders = [(root, _enclosing_rules(root))]
     while folders:
@@ -110,14 +90,12 @@ def _walk(root: Path, roots: list[Path], excluded: list[Path]) -> Iterator[tuple
                 raise
             yield folder, "cannot be listed" + str(error).removeprefix(str(folder))
             continue
-        if "icl-index.json" in modes or any(map(folder.is_relative_to, excluded)):
+        if "icl-index.json" in modes:
             continue
         is_beir = "corpus.jsonl" in modes or "corpus.jsonl.gz" in modes
         for name, mode in modes.items():
             path, is_folder = folder / name, S_ISDIR(mode)
-            if name.startswith((".", "~$")) or path in excluded:
-                continue
-            if _is_ignored(path, is_folder, rules):
+            if name.startswith((".", "~$")) or _is_ignored(path, is_folder, rules):
                 continue
             if S_ISLNK(mode):
                 # No link is followed: what may be indexed is reached under its own name.

@@ -5,6 +5,7 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 from promptflow_icl.index.document import Chunk, Skipped
 from promptflow_icl.index.embedders import well_formed
 from promptflow_icl.index.links import title_key
+from promptflow_icl.index.manifest import damaged
 from promptflow_icl.index.vectors import text_key
 from promptflow_icl.types import Passage
 
@@ -92,60 +94,70 @@ class Store:
     """A written store. Any thread may read it, even after an update has deleted its file."""
 
     def __init__(self, path: Path) -> None:
-        address = f"{path.resolve().as_uri()}?mode=ro&immutable=1"
-        self._db = sqlite3.connect(address, uri=True, check_same_thread=False)
-        weakref.finalize(self, self._db.close)
-        self._db.execute("PRAGMA trusted_schema = OFF")
-        self._lock = threading.Lock()
-        self._fetch("SELECT 1 FROM passages LIMIT 1")
+        self._folder, self._lock = path.parent.parent, threading.Lock()
+        with self._reading():
+            address = f"{path.resolve().as_uri()}?mode=ro&immutable=1"
+            self._db = sqlite3.connect(address, uri=True, check_same_thread=False)
+            weakref.finalize(self, self._db.close)
+            self._db.execute("PRAGMA trusted_schema = OFF")
+            # A view is a stranger's SQL, which may run for ever.
+            if self._db.execute("SELECT 1 FROM sqlite_master WHERE type = 'view'").fetchone():
+                raise ValueError("passages.db holds a view")
 
-    def _fetch(self, query: str, *values: object) -> list[Any]:
-        with self._lock:
-            return self._db.execute(query, values).fetchall()
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except (sqlite3.Error, TypeError, ValueError) as error:
+            raise damaged(self._folder, error) from error
+
+    def __len__(self) -> int:
+        with self._reading():
+            (last,) = self._db.execute("SELECT max(row) FROM passages").fetchone()
+            return 0 if last is None else int(last) + 1
 
     def passages(self, rows: Sequence[int]) -> list[Passage]:
         query = f"SELECT {_PASSAGE} FROM passages WHERE row = ?"
-        return [_passage(*self._fetch(query, int(row))[0]) for row in rows]
+        with self._reading():
+            return [_passage(*self._db.execute(query, [int(row)]).fetchone()) for row in rows]
 
     def chunks(self, rows: range) -> Iterator[Chunk]:
         query = f"SELECT ends, {_PASSAGE} FROM passages WHERE row >= ? AND row < ? ORDER BY row"
         for start in rows[::1024]:
-            for ends, *fields in self._fetch(query, start, min(start + 1024, rows.stop)):
-                yield Chunk(_passage(*fields), *map(tuple, json.loads(ends) if ends else ()))
+            with self._reading():
+                found = self._db.execute(query, [start, min(start + 1024, rows.stop)])
+                chunks = [
+                    Chunk(_passage(*fields), *map(tuple, json.loads(ends) if ends else ()))
+                    for ends, *fields in found
+                ]
+            yield from chunks
 
     def files(self) -> dict[str, StoredFile]:
-        return {
-            json.loads(name): StoredFile(
-                digest, range(start, stop), tuple(Skipped(*item) for item in json.loads(skipped))
-            )
-            for name, digest, start, stop, skipped in self._fetch("SELECT * FROM files")
-        }
+        with self._reading():
+            return {
+                json.loads(name): StoredFile(
+                    digest, range(start, stop), tuple(Skipped(*item) for item in json.loads(lost))
+                )
+                for name, digest, start, stop, lost in self._db.execute("SELECT * FROM files")
+            }
 
-    def title_keys(self, keys: Sequence[str]) -> list[str]:
-        """Those of the keys that some passage has. Most n-grams of a text are no title."""
-        query = (
-            "SELECT value FROM json_each(?) WHERE EXISTS "
-            "(SELECT 1 FROM passages WHERE title_key = value AND title_key != '')"
-        )
-        with self._lock:
-            return [key for (key,) in self._db.execute(query, [json.dumps(list(keys))])]
-
-    def titled(self, key: str, limit: int, allowed: Any) -> list[int]:
-        query = "SELECT row FROM passages WHERE title_key = ? AND title_key != '' ORDER BY row"
-        return self._first(query, well_formed(key), limit, allowed)
+    def titled(self, keys: Sequence[str], limit: int, allowed: Any) -> dict[str, list[int]]:
+        rows = "FROM passages WHERE title_key = {} AND title_key != ''"
+        # Most n-grams of a text are no title, and one query tells which are.
+        query = f"SELECT value FROM json_each(?) WHERE EXISTS (SELECT 1 {rows.format('value')})"
+        with self._reading():
+            titles = [key for (key,) in self._db.execute(query, [json.dumps(list(keys))])]
+        found = ((key, self._first(rows.format("?"), key, limit, allowed)) for key in titles)
+        return {key: first for key, first in found if first}
 
     def anchored(self, anchor: str, limit: int, allowed: Any) -> list[int]:
-        query = "SELECT row FROM anchors WHERE anchor = ? ORDER BY row"
-        return self._first(query, anchor, limit, allowed)
+        return self._first("FROM anchors WHERE anchor = ?", anchor, limit, allowed)
 
-    def _first(self, query: str, value: str, limit: int, allowed: Any) -> list[int]:
-        with self._lock:
-            cursor = self._db.execute(query, [value])
-            rows = list(
-                islice((row for (row,) in cursor if allowed is None or allowed[row]), limit)
-            )
-            cursor.close()
-        return rows
+    def _first(self, among: str, value: str, limit: int, allowed: Any) -> list[int]:
+        query = f"SELECT row {among} ORDER BY row"
+        with self._reading(), closing(self._db.execute(query, [value])) as rows:
+            return list(islice((row for (row,) in rows if allowed is None or allowed[row]), limit))
 
 
 def _dump(value: object) -> str:

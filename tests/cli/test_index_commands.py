@@ -6,7 +6,7 @@ import pytest
 from promptflow_icl.cli.index import index_app, search
 from promptflow_icl.cli.output import new_app, run_app
 from promptflow_icl.index import embedders
-from tests.index.word_embedder import WordEmbedder
+from tests.helpers import WordEmbedder
 
 
 @pytest.fixture

@@ -1,3 +1,4 @@
+import contextlib
 import errno
 import gzip
 import multiprocessing
@@ -15,8 +16,9 @@ from promptflow_icl.index import embedders
 from promptflow_icl.index.index import Index
 from promptflow_icl.index.manifest import JOURNAL
 from promptflow_icl.types import Passage
-from tests.index import word_embedder
-from tests.index.word_embedder import WordEmbedder, build, edition, everything
+from tests.helpers import WordEmbedder
+from tests.index import helpers
+from tests.index.helpers import build, edition, everything
 
 
 @pytest.fixture
@@ -82,22 +84,70 @@ def test_new_metadata_is_stored_without_embedding(tmp_path):
     assert everything(index)[0].metadata == {"v": 2}
 
 
-def test_any_run_of_edits_ends_as_a_fresh_build_would(docs, index, tmp_path):
-    chance, words = random.Random(0), ["red", "green", "corn", "sky", "sea", "salt"]
-    for _ in range(15):
-        file = docs / f"{chance.randrange(5)}.md"
-        if file.exists() and chance.random() < 0.3:
-            file.unlink()
-        else:
-            parts = (" ".join(chance.choices(words, k=20)) for _ in range(chance.randrange(4)))
-            file.write_text("\n\n".join(parts))
+def edit(docs, chance):
+    def prose():
+        words = ["red", "green", "corn", "sky", "São", "北京", "HTTP/2", "[see](1.md)", "Apples."]
+        return " ".join(chance.choices(words, k=chance.choice([1, 8, 50])))
+
+    writers = {
+        "md": lambda: f"# Title {chance.randrange(2)}\n\n{prose()}\n\n## Part\n\n{prose()}",
+        "txt": prose,
+        "csv": lambda: f"id,text,shelf\n1,{prose()},a\n1,{prose()},{chance.choice('ab')}\n",
+        "jsonl": lambda: f'{{"text": "{prose()}", "shelf": "b"}}\n{chance.choice(["", "{bad"])}',
+    }
+    # One file stays, since a source with none is an error.
+    files = sorted(set(docs.rglob("?*.*")) - {docs / "apples.txt"})
+    old = chance.choice(files or [None])
+    suffix = old.suffix[1:] if old and chance.random() < 0.5 else chance.choice(list(writers))
+    new = docs / chance.choice(["", "sub"]) / f"{chance.randrange(3)}.{suffix}"
+    match old and chance.randrange(9):
+        case 0:
+            old.unlink()
+        case 1:
+            old.replace(new)
+        case 2:
+            new.write_bytes(old.read_bytes())
+        case 3:
+            old.write_bytes(chance.choice([b"", b"caf\xe9"]))
+        case 4:
+            old.write_bytes(old.read_bytes() + b"\n\n" + prose().encode())
+        case 5:
+            (docs / ".gitignore").write_text(chance.choice(["", "*.csv", "sub/"]))
+        case _:
+            new.write_text(writers[suffix]())
+
+
+def observed(index):
+    corpus, rows = index.corpus(), range(len(index))
+    return {
+        "passages": everything(index),
+        "vectors": corpus.vectors(rows).tobytes(),
+        "links": [corpus.hyperlinked(row, 9) for row in rows],
+        "titles": corpus.titled(["title 0", "title 1"], 9),
+        "manifest": index.info.model_dump(exclude={"state", "location"}),
+        "found": [(p, p.score) for query in ("red sky", "北京") for p in index.search(query, 20)],
+        "filtered": index.where(source=["0.md", "1.csv"]).search("corn", 20),
+    }
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_run_of_edits_ends_as_a_fresh_build_would(docs, index, tmp_path, seed):
+    class Interrupted(WordEmbedder):
+        name = "WordEmbedder"
+
+        def embed_passages(self, texts):
+            raise KeyboardInterrupt
+
+    chance = random.Random(seed)
+    for turn in range(4):
+        for _ in range(chance.randrange(1, 8)):
+            edit(docs, chance)
+        if chance.random() < 0.3:
+            with contextlib.suppress(KeyboardInterrupt):
+                Index.open(index.path, embedder=Interrupted()).update()
+            edit(docs, chance)
         index.update()
-    fresh = build(docs, tmp_path / "fresh")
-    assert everything(index) == everything(fresh)
-    assert index.info.skipped == fresh.info.skipped
-    for word in words:
-        ours, theirs = ([(p, p.score) for p in i.search(word, 20)] for i in (index, fresh))
-        assert ours == theirs
+        assert observed(index) == observed(build(docs, tmp_path / f"fresh{turn}"))
 
 
 def test_building_again_with_no_change_loads_no_model(docs, tmp_path, monkeypatch):
@@ -211,6 +261,16 @@ def test_an_index_moved_alone_keeps_to_its_sources(docs, index, tmp_path):
     assert counts(moved.update()) == (0, 0, 0)
 
 
+def test_an_index_from_elsewhere_takes_in_no_files_but_its_own(docs, index, tmp_path):
+    received = Index.open(index.path.rename(tmp_path / "received"), embedder=WordEmbedder())
+    shutil.rmtree(docs)
+    docs.mkdir()
+    (docs / "diary.txt").write_text("Private.")
+    with pytest.raises(DataError, match="holds none of its files"):
+        received.update()
+    assert len(received) == 3
+
+
 def test_update_takes_passages_only_where_build_did(index, tmp_path):
     with pytest.raises(DefinitionError, match="built from files"):
         index.update(edition("new"))
@@ -278,7 +338,7 @@ def test_twenty_kills_at_random_moments_each_leave_a_whole_index(tmp_path, proce
     index, chance, unfinished = build(edition("old"), tmp_path), random.Random(0), 0
     for _ in range(20):
         ours, theirs = processes.Pipe()
-        writer = processes.Process(target=word_embedder.update_for_ever, args=(tmp_path, theirs))
+        writer = processes.Process(target=helpers.update_for_ever, args=(tmp_path, theirs))
         writer.start()
         try:
             assert ours.poll(60)
@@ -304,9 +364,7 @@ def test_twenty_kills_at_random_moments_each_leave_a_whole_index(tmp_path, proce
 def test_a_full_disk_is_one_error_and_leaves_the_old_index(tmp_path, processes, stage):
     index = build(edition("old"), tmp_path)
     ours, theirs = processes.Pipe()
-    writer = processes.Process(
-        target=word_embedder.update_on_a_full_disk, args=(tmp_path, stage, theirs)
-    )
+    writer = processes.Process(target=helpers.update_on_a_full_disk, args=(tmp_path, stage, theirs))
     writer.start()
     writer.join()
     assert ours.poll()

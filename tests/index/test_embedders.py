@@ -13,7 +13,8 @@ from promptflow_icl.index.index import Index
 from promptflow_icl.lm.connect import connect
 from promptflow_icl.lm.embeddings import ServerEmbedder
 from promptflow_icl.types import Passage
-from tests.index.word_embedder import WordEmbedder, build, edition
+from tests.helpers import WordEmbedder
+from tests.index.helpers import build, edition
 
 
 @pytest.fixture

@@ -1,18 +1,25 @@
 import json
 import os
+import re
 import shutil
+import sqlite3
 import subprocess
 import sys
+import zlib
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import date
 from pathlib import Path
 
+import faiss
+import numpy as np
 import pytest
 
 from promptflow_icl.errors import DataError, DefinitionError
 from promptflow_icl.index.index import Index
 from promptflow_icl.types import Passage
-from tests.index.word_embedder import WordEmbedder, build, edition, everything
+from tests.helpers import WordEmbedder
+from tests.index.helpers import build, edition, everything
 
 FILMS = [
     Passage(
@@ -149,6 +156,29 @@ def test_half_a_surrogate_pair_does_not_stop_a_build_or_a_search(tmp_path):
     assert build([broken], tmp_path / "index").search("emoji \ud83d")[0].text == "emoji ?"
 
 
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("首都", "北京是中国的首都。"),
+        ("озером", "Замок стоит у озера."),
+        ("sao paulo", "São Paulo is large."),
+        ("HTTP/2", "Enable HTTP/2 here."),
+        ("max_keepalive_connections", "Set max_keepalive_connections to 5."),
+        ('title:"Shields AND (born', "Born in South Shields."),
+    ],
+)
+def test_any_script_and_any_punctuation_is_found(tmp_path, query, expected):
+    decoys = [Passage(text="HTTP has 2 parts."), Passage(text="Max connections and keepalive.")]
+    index = build([*decoys, *FILMS[:2], Passage(text=expected)], tmp_path)
+    assert index.search(query, 1)[0].text == expected
+
+
+def test_an_index_records_how_it_was_made(films):
+    made = Index.open(films.path).info
+    assert (made.recipe.embedder, made.normalisation) == ("WordEmbedder", "l2")
+    assert (made.prefixes, made.chunk_tokens) == ({"query": "", "passage": ""}, 32)
+
+
 def test_an_index_is_never_searched_with_another_embedder(films):
     with pytest.raises(DataError, match="does not give the vectors"):
         Index.open(films.path, embedder=WordEmbedder(salt="other")).search("film")
@@ -179,8 +209,19 @@ def test_all_files_are_as_readable_as_the_manifest(films):
 
 def test_an_index_of_format_1_still_opens(tmp_path):
     """Never rebuild the fixture: it stands for the indexes that users already have."""
+
+    class AsItWas(WordEmbedder):
+        name = "WordEmbedder"
+
+        def embed_queries(self, texts):
+            found = (re.findall(b"[a-z0-9]+", text.lower().encode()) for text in texts)
+            bits = (
+                np.array([[zlib.crc32(w) * 2654435761 >> 16] for w in ws], "u8") for ws in found
+            )
+            return [((each >> np.arange(32, dtype="u8") & 1) - 0.5).sum(0) + 0.01 for each in bits]
+
     shutil.copytree(Path(__file__).parent / "format1", tmp_path / "index")
-    index = Index.open(tmp_path / "index", embedder=WordEmbedder())
+    index = Index.open(tmp_path / "index", embedder=AsItWas())
     assert everything(index) == FILMS
     assert ids(index.where(year=2013).search("film")) == ["gravity"]
     corpus = index.corpus()
@@ -193,7 +234,7 @@ def test_an_index_of_format_1_still_opens(tmp_path):
 def test_a_newer_format_is_neither_opened_nor_overwritten(films):
     (films.path / "icl-index.json").write_text('{"format": 2}')
     for attempt in (lambda: Index.open(films.path), lambda: build(FILMS, films.path)):
-        with pytest.raises(DataError, match=r"format 2.*Upgrade"):
+        with pytest.raises(DataError, match=r"format version 2.*Upgrade"):
             attempt()
     assert list(films.path.glob("state-*/passages.db"))
 
@@ -205,6 +246,56 @@ def test_a_damaged_index_says_so(films, tmp_path, name, damage):
     damage(copy / films.info.state / name)
     with pytest.raises(DataError, match="is damaged"):
         Index.open(copy)
+
+
+@pytest.mark.parametrize("name", ["passages.db", "vectors.bin", "dense.faiss", "lexical"])
+def test_a_file_of_another_index_is_noticed(films, tmp_path, name):
+    other = build(edition("old", 5), tmp_path / "other")
+    (films.path / films.info.state / name).rename(tmp_path / "aside")
+    (other.path / other.info.state / name).rename(films.path / films.info.state / name)
+    with pytest.raises(DataError, match="is damaged"):
+        Index.open(films.path)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "DELETE FROM passages WHERE row = 0",
+        "UPDATE passages SET metadata = '{'",
+        "ALTER TABLE passages RENAME TO t; CREATE VIEW passages AS SELECT * FROM t",
+    ],
+)
+def test_a_changed_database_is_one_clear_error(films, change):
+    with closing(sqlite3.connect(films.path / films.info.state / "passages.db")) as database:
+        database.executescript(change)
+    with pytest.raises(DataError, match="is damaged"):
+        Index.open(films.path, embedder=WordEmbedder()).search("film")
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["{}/passages.db", "{}/lexical/.tantivy-meta.lock", "unfinished-vectors.bin", "icl-index.json"],
+)
+def test_no_link_in_an_index_is_followed(films, tmp_path, name):
+    link, outside = films.path / name.format(films.info.state), tmp_path / "mine"
+    outside.write_bytes(content := link.read_bytes() if link.exists() else b"mine")
+    link.unlink(missing_ok=True)
+    link.symlink_to(outside)
+    with pytest.raises(DataError, match="is a link"):
+        Index.open(films.path, embedder=WordEmbedder()).update(FILMS[1:])
+    assert outside.read_bytes() == content
+
+
+def test_a_faiss_file_cannot_name_another_file(films, tmp_path):
+    vectors = np.eye(3, 512, dtype="float32")
+    index = faiss.index_factory(512, "IVF1,SQ8")
+    index.train(vectors)
+    lists = faiss.OnDiskInvertedLists(1, index.code_size, str(tmp_path / "outside"))
+    index.replace_invlists(lists)
+    index.add(vectors)
+    faiss.write_index(index, str(films.path / films.info.state / "dense.faiss"))
+    with pytest.raises(DataError, match="is damaged"):
+        Index.open(films.path)
 
 
 def test_a_manifest_cannot_point_outside_its_folder(films):

@@ -4,7 +4,7 @@ import pytest
 
 from promptflow_icl.index import lexical
 from promptflow_icl.types import Passage
-from tests.index.word_embedder import build
+from tests.index.helpers import build
 
 TEXTS = {
     "english": "The runners were running through connected tunnels.",

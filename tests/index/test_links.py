@@ -2,7 +2,7 @@ import pytest
 
 from promptflow_icl.index.links import first_name, mentions, names, title_key
 from promptflow_icl.types import Passage
-from tests.index.word_embedder import build
+from tests.index.helpers import build
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import pytest
 
 from promptflow_icl.index.ranking import excerpt, search, sentences
 from promptflow_icl.types import Passage
-from tests.index.word_embedder import build
+from tests.index.helpers import build
 
 TEAS = [Passage(id=f"tea{n}", text=f"Steep tea number{n} in hot water.") for n in range(30)]
 

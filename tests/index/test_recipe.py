@@ -9,7 +9,8 @@ from promptflow_icl.errors import DataError
 from promptflow_icl.files import bundled
 from promptflow_icl.index.index import Index
 from promptflow_icl.index.recipe import Recipe
-from tests.index.word_embedder import WordEmbedder, everything
+from tests.helpers import WordEmbedder
+from tests.index.helpers import everything
 
 
 def test_a_recipe_builds_from_its_own_folder_and_comes_back(tmp_path):

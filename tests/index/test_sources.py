@@ -13,8 +13,8 @@ def make(root, *names, **contents):
         (root / name).write_text(text)
 
 
-def names(*sources, **options):
-    return [file.name for file in find_files(sources, **options)[0]]
+def names(*sources):
+    return [file.name for file in find_files(sources)[0]]
 
 
 def test_names_are_sorted_and_survive_a_move(tmp_path):
@@ -39,9 +39,9 @@ def test_overlapping_sources_give_a_file_once(tmp_path):
 
 
 def test_hidden_files_locks_and_indexes_are_left_out_quietly(tmp_path):
-    make(tmp_path, "a.md", ".env.txt", ".git/x.md", "~$a.docx", "out/x.md")
+    make(tmp_path, "a.md", ".env.txt", ".git/x.md", "~$a.docx")
     make(tmp_path, "other/icl-index.json", "other/x.md")
-    files, skipped = find_files([tmp_path], exclude=[tmp_path / "out"])
+    files, skipped = find_files([tmp_path])
     assert ([file.name for file in files], skipped) == (["a.md"], [])
 
 

@@ -1,95 +1,59 @@
 """From a file to its chunks."""
 
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 
 from promptflow_icl.errors import DataError, needs_extra
-from promptflow_icl.files import BadRow, naming, read_records, read_text
+from promptflow_icl.files import BadRow, naming, read_records
 from promptflow_icl.index.chunking import Fit
 from promptflow_icl.index.document import Chunk, Skipped
-from promptflow_icl.index.readers import records
-from promptflow_icl.index.readers.outline import Outline, Section
 from promptflow_icl.index.sources import SourceFile, format_of
-from promptflow_icl.tables import read_table
 
-# For the formats that are read whole. The others are streamed, with a limit for each record.
-MAX_MEGABYTES = {"text": 50, "html": 20, "markdown": 20, "rst": 2, "docx": 200, "pdf": 500}
 _LOSSES_NAMED = 10
 
 
-def read_chunks(
-    file: SourceFile, fit: Fit, skip: Callable[[Skipped], None] | None = None
-) -> Iterator[Chunk]:
+def read_chunks(file: SourceFile, fit: Fit, skipped: list[Skipped]) -> Iterator[Chunk]:
     """The file's chunks. The message of a DataError is the reason that it cannot be read.
 
-    Rows or pages that are lost from an otherwise good file go to `skip` after the last chunk.
-    Without `skip`, they are a DataError too.
+    Rows or pages that are lost from an otherwise good file are added to `skipped`.
     """
     losses: list[str] = []
-    lost = chunks = 0
+    lost, chunk = 0, None
 
     def lose(problem: str) -> None:
         nonlocal lost
-        lost += 1
-        if lost <= _LOSSES_NAMED:
+        if (lost := lost + 1) <= _LOSSES_NAMED:
             losses.append(problem)
 
     try:
         with naming(file.path), needs_extra(f"Reading {file.name}"):
-            for chunk in _with_unique_ids(_read(file, fit, lose)):
-                chunks += 1
+            for chunk in _read(file, fit, lose):
                 yield chunk
     except DataError as error:
         reason = str(error).removeprefix(str(file.path)).lstrip(":, ").removeprefix("is ")
         raise DataError(reason) from error
-    if not chunks or (losses and not skip):
+    if chunk is None:
         raise DataError(losses[0] if losses else "empty: it holds no text.")
     if lost > len(losses):
         losses.append(f"{lost - len(losses):,} more rows could not be read.")
-    if skip:
-        for problem in losses:
-            skip(Skipped(file.name, problem))
+    skipped += (Skipped(file.name, problem) for problem in losses)
 
 
 def _read(file: SourceFile, fit: Fit, lose: BadRow) -> Iterator[Chunk]:
-    match kind := format_of(file.path):
-        case None:
-            raise DataError(f"unsupported file type ({file.path.suffix or 'no suffix'}).")
-        case "table":
-            return records.chunks(read_table(file.path, lose), file.name, fit, lose)
-        case "records":
-            return records.chunks(read_records(file.path, lose), file.name, fit, lose)
-        case "dump":
-            return records.chunks(records.read_dump(file.path, lose), file.name, fit, lose)
-    if (size := file.path.stat().st_size) > MAX_MEGABYTES[kind] * 10**6:
-        raise DataError(
-            f"too large: {size / 10**6:,.1f} MB, and the limit for this format is "
-            f"{MAX_MEGABYTES[kind]} MB. Split it."
-        )
-    return _outline(file, kind, lose).chunks(file.name, fit) if size else iter(())
+    # Not at the top, which the process for a single document runs too.
+    from promptflow_icl.index.readers import documents, records
+    from promptflow_icl.tables import read_table
 
-
-def _outline(file: SourceFile, kind: str, lose: BadRow) -> Outline:
-    # Each format's libraries load only when a file needs them.
-    if kind in ("pdf", "docx"):
-        from promptflow_icl.index.readers import office
-
-        return office.read_pdf(file.path, lose) if kind == "pdf" else office.read_docx(file.path)
-    if kind == "html":
-        from promptflow_icl.index.readers import html
-
-        return html.read_page(file.path)
-    text = read_text(file.path)
-    if text.count("\0") > len(text) / 10:
-        raise DataError("not UTF-8 text: it is full of zero bytes. Save it as UTF-8.")
-    text = "\n".join(line.rstrip() for line in text.replace("\0", " ").split("\n"))
-    if kind == "text":
-        return Outline([Section(text=text.strip("\n"))])
-    from promptflow_icl.index.readers import markup
-
-    return markup.read_markdown(text) if kind == "markdown" else markup.read_rst(text)
+    streamed = {"table": read_table, "records": read_records, "dump": records.read_dump}
+    if (kind := format_of(file.path)) in streamed:
+        rows = streamed[kind](file.path, lose)
+        return _with_unique_ids(records.chunks(rows, file.name, fit, lose))
+    outline = documents.read_outline(file.path, kind)
+    if outline.lost:
+        lose(outline.lost)
+    return outline.chunks(file.name, fit)
 
 
 def _with_unique_ids(chunks: Iterator[Chunk]) -> Iterator[Chunk]:

@@ -72,6 +72,9 @@ def read_markdown(text: str) -> Outline:
         raise DataError(f"nested too deeply: the limit is {_MAX_NESTING} levels.")
     for token in tokens:
         _keep_literal_marks(token.children or [])
+        for child in token.children or []:
+            # One long link or embedded picture may be referred to thousands of times.
+            child.attrs = {"href": str(child.attrs.get("href", ""))[:2000]} if child.attrs else {}
     page = html.parse(markdown.renderer.render(tokens, markdown.options, {}))
     title = str(metadata.pop("title", None) or "")
     return Outline(html.sections(page), title, metadata)

@@ -1,7 +1,6 @@
 """PDF and Word files."""
 
 import re
-import threading
 import zipfile
 from contextlib import closing
 from pathlib import Path
@@ -11,14 +10,12 @@ import mammoth
 import pypdfium2
 
 from promptflow_icl.errors import DataError
-from promptflow_icl.files import BadRow
 from promptflow_icl.index.readers import html
 from promptflow_icl.index.readers.outline import Outline, Section
 
 MAX_PAGES = 20_000
-MAX_UNPACKED_MEGABYTES = 50
+MAX_UNPACKED_MEGABYTES = 30
 
-_PDFIUM = threading.Lock()  # It is not thread-safe, even across documents.
 _PROGRAMS_OWN_TITLE = re.compile(r"(?i)untitled|^microsoft |^powerpoint |^about:|\.[a-z]{3,4}$")
 _WORD_STYLES = """
 p[style-name='Title'] => h1.docx-title:fresh
@@ -28,9 +25,9 @@ p[style-name='HTML Preformatted'] => pre:separator('\\n')
 """
 
 
-def read_pdf(path: Path, lose: BadRow) -> Outline:
+def read_pdf(path: Path) -> Outline:
     try:
-        with _PDFIUM, path.open("rb") as file, closing(pypdfium2.PdfDocument(file)) as pdf:
+        with path.open("rb") as file, closing(pypdfium2.PdfDocument(file)) as pdf:
             if len(pdf) > MAX_PAGES:
                 raise DataError(f"too large: the limit is {MAX_PAGES:,} pages. Split it.")
             title = pdf.get_metadata_value("Title").strip()
@@ -39,14 +36,15 @@ def read_pdf(path: Path, lose: BadRow) -> Outline:
         if re.search("password|security", str(error), re.IGNORECASE):
             raise DataError("encrypted. Save a copy without the password.") from error
         raise DataError("damaged, or not a PDF.") from error
+    lost = ""
     if scans := [str(number) for number, (_, is_scan) in enumerate(pages, 1) if is_scan]:
         if len(scans) == len(pages) or not any(text for text, _ in pages):
             raise DataError("scanned: its pages are pictures, not text. Run OCR on it first.")
         which = f"page{'s' * (len(scans) > 1)} {', '.join(scans)}"
-        lose(f"{which}: scanned or a picture, with no text to read. Run OCR on the file.")
+        lost = f"{which}: scanned or a picture, with no text to read. Run OCR on the file."
     words = {word for text, _ in pages for word in re.findall(r"[\w-]+", text.lower())}
     sections = [Section(_unwrap(text, words), page=n) for n, (text, _) in enumerate(pages, 1)]
-    return Outline(sections, "" if _PROGRAMS_OWN_TITLE.search(title) else title)
+    return Outline(sections, "" if _PROGRAMS_OWN_TITLE.search(title) else title, lost=lost)
 
 
 def _read_page(pdf: Any, index: int) -> tuple[str, bool]:
@@ -87,7 +85,7 @@ def read_docx(path: Path) -> Outline:
                 include_embedded_style_map=False,
                 convert_image=lambda image: [],
             )
-        except (DataError, RecursionError):
+        except (DataError, RecursionError, MemoryError):
             raise
         except Exception as error:  # A damaged file fails in the zip, the XML or the converter.
             raise DataError(f"damaged, or not a Word file ({error}).") from error
@@ -95,12 +93,8 @@ def read_docx(path: Path) -> Outline:
 
 
 def _check_unpacked_size(archive: zipfile.ZipFile) -> None:
-    # Pictures, which hardly compress, are never unpacked.
-    size = sum(
-        part.file_size
-        for part in archive.infolist()
-        if part.filename.endswith((".xml", ".rels")) or part.file_size > 20 * part.compress_size
-    )
+    # Pictures are never unpacked.
+    size = sum(part.file_size for part in archive.infolist() if part.filename.endswith(".xml"))
     if size > MAX_UNPACKED_MEGABYTES * 10**6:
         raise DataError(
             f"too large: it unpacks to {size / 10**6:,.0f} MB, "

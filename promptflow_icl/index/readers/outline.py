@@ -11,6 +11,9 @@ from promptflow_icl.index.document import Chunk
 from promptflow_icl.index.readers.keys import file_key, link_key
 from promptflow_icl.types import Passage
 
+# In characters. Every passage under a heading repeats it.
+MAX_HEADING = 500
+
 
 @dataclass
 class Section:
@@ -31,9 +34,11 @@ class Outline:
     title: str = ""
     metadata: dict[str, Any] = field(default_factory=dict)
     url: str = ""  # Where a saved page came from.
+    lost: str = ""  # What could not be read.
 
     def chunks(self, name: str, fit: Fit) -> Iterator[Chunk]:
-        title = self.title or self._own_title() or PurePosixPath(name).stem.replace("_", " ")
+        title = self.title[:MAX_HEADING] or self._own_title()
+        title = title or PurePosixPath(name).stem.replace("_", " ")
         # Links to the file, or to a heading with only subheadings, go to the next chunk.
         waiting = [file_key(name), *filter(None, [link_key(self.url, name)])]
         number = 0

@@ -17,7 +17,7 @@ from urllib.parse import unquote
 
 from promptflow_icl.errors import DataError
 from promptflow_icl.files import SURROGATE, BadRow, json_lines
-from promptflow_icl.index.chunking import Fit, split_passage, split_with_offsets
+from promptflow_icl.index.chunking import Fit, repeatable, split_passage, split_with_offsets
 from promptflow_icl.index.document import Chunk
 from promptflow_icl.index.readers.keys import wiki_key
 from promptflow_icl.index.readers.outline import keys_by_piece
@@ -29,6 +29,7 @@ _TEXT = (
     *("text", "content", "contents", "page_content", "body", "passage", "paragraph"),
     *("paragraph_text", "context", "abstract"),
 )
+_PROSE = (*_TEXT, "summary", "description")
 _ID = ("id", "_id", "doc_id", "docid", "pid")
 _HREF = re.compile(r'<a href="([^"]*)"')
 _LABEL_CHARS = 200
@@ -109,7 +110,7 @@ def _unwrap(row: Any) -> Iterator[Any]:
     if all(isinstance(item, dict) for item in inner) and (
         _column(inner[0], (*_TEXT, "paragraphs")) or len(row) == 1
     ):
-        shared = {key: value for key, value in row.items() if key != lists[0]}
+        shared = repeatable({key: value for key, value in row.items() if key != lists[0]})
         if lists == ["paragraphs"] and isinstance(shared.get("title"), str):
             shared["title"] = shared["title"].replace("_", " ")
         for item in inner:
@@ -126,6 +127,10 @@ def _record_chunks(record: dict[str, Any], name: str, number: int, fit: Fit) -> 
     id, title, text = (fields.pop(_column(fields, n), None) for n in (_ID, ("title",), _TEXT))
     if isinstance(id, float) and id.is_integer():
         id = int(id)  # As pandas saves a column of numbers that has a gap.
+    if isinstance(text, str):
+        # A paper's abstract is searched with its body.
+        beside = [key for key in _spellings(tuple(fields), _PROSE) if isinstance(fields[key], str)]
+        text = "\n\n".join([*(fields[key] for key in beside if fields[key] not in text), text])
     linked = fields.pop("text_with_links", None)
     if isinstance(fields.get("metadata"), dict):
         fields = fields.pop("metadata") | fields

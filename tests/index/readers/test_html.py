@@ -48,3 +48,9 @@ def test_a_saved_wikipedia_page(read, shared_data):
     assert "Mozilla is a free-software community, created in 1998" in text
     assert not any(menu in text for menu in ("Random article", "[edit]", "Privacy policy"))
     assert "wiki:Mozilla" in chunks[0].anchors and "wiki:Netscape" in chunks[0].links
+
+
+def test_a_page_inside_an_unclosed_heading_is_read_as_text(read):
+    chunks = read("a.html", "<h1>Tea" + "<div>Steep it for three minutes.</div>" * 50)
+    assert {chunk.passage.title for chunk in chunks} == {"a"}
+    assert sum(chunk.passage.text.count("Steep") for chunk in chunks) == 50

@@ -43,7 +43,7 @@ def paragraph(text, style="Normal"):
 def test_pdf_pages_count_from_one_and_scanned_ones_are_named(read):
     skipped = []
     pages = pdf(words("First"), SCAN, "", SCAN + words("4"), words("Last"))
-    passages = [chunk.passage for chunk in read("a.pdf", pages, skip=skipped.append)]
+    passages = [chunk.passage for chunk in read("a.pdf", pages, skipped=skipped)]
     assert [(p.metadata["page"], p.text) for p in passages] == [(1, "First"), (4, "4"), (5, "Last")]
     assert [(s.source, s.reason[:19]) for s in skipped] == [("a.pdf", "pages 2, 4: scanned")]
 
@@ -76,7 +76,7 @@ LOCK = f"/Encrypt<</Filter/Standard/V 1/R 2/P -4/O({'o' * 32})/U({'u' * 32})>>/I
         ("a.docx", lambda: docx("<w:p>"), "^damaged"),
         ("a.docx", lambda: docx(""), "^empty"),
         ("a.docx", lambda: b"\xd0\xcf\x11\xe0", "^encrypted"),
-        ("a.docx", lambda: docx(" " * 51_000_000), "unpacks to 51 MB"),
+        ("a.docx", lambda: docx(" " * 31_000_000), "unpacks to 31 MB"),
         ("a.docx", lambda: docx("<w:p>" * 5000 + "</w:p>" * 5000), "^nested too deeply"),
     ],
 )

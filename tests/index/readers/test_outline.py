@@ -9,7 +9,8 @@ from statistics import mean
 import pytest
 
 from promptflow_icl.index.chunking import Fit
-from promptflow_icl.index.readers import _outline, read_chunks
+from promptflow_icl.index.readers import read_chunks
+from promptflow_icl.index.readers.documents import read_outline
 from promptflow_icl.index.sources import find_files, format_of
 
 
@@ -42,7 +43,7 @@ def test_changing_any_one_paragraph_changes_few_chunks(shared_data):
     # No WordPiece token spans lines, so each line is counted once.
     fit = Fit(cache(lambda text: sum(map(count_line, text.split("\n")))), 254)
     files, _ = find_files([shared_data / "docs"])
-    outlines = [_outline(file, format_of(file.path), print) for file in files]
+    outlines = [read_outline(file.path, format_of(file.path)) for file in files]
     every = [p.strip() for o in outlines for s in o.sections for p in paragraphs_of(s)]
     prose = [paragraph for paragraph in every if 150 < len(paragraph) < 500]
     rng, changed = random.Random(0), defaultdict(Counter)
@@ -58,7 +59,7 @@ def test_changing_any_one_paragraph_changes_few_chunks(shared_data):
                     sections[place] = replace(section, text="".join(new), blocks=blocks)
                     after = replace(outline, sections=sections).chunks(file.name, fit)
                     changed[kind][len({str(chunk.passage) for chunk in after} - before)] += 1
-    sizes = [fit.count_tokens(str(c.passage)) for file in files for c in read_chunks(file, fit)]
+    sizes = [fit.count_tokens(str(c.passage)) for f in files for c in read_chunks(f, fit, [])]
     print(f"{len(sizes)} chunks of {mean(sizes):.0f} tokens on average. Edits by new chunks:")
     for kind, counts in changed.items():
         print(kind, sorted(counts.items()))

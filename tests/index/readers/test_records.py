@@ -114,16 +114,14 @@ def test_a_bad_row_is_named_and_the_rest_is_read(read, monkeypatch, at, bad, rea
     monkeypatch.setattr(files, "MAX_RECORD_CHARS", 10_000)
     rows, skipped = [lines({"text": "one"}), lines({"text": "two"})], []
     rows.insert(at, bad)
-    chunks = read("a.jsonl", b"".join(rows), skip=skipped.append)
+    chunks = read("a.jsonl", b"".join(rows), skipped=skipped)
     assert [chunk.passage.text for chunk in chunks] == ["one", "two"]
     assert len(skipped) == 1 and skipped[0].reason.startswith(f"line {at + 1}: {reason}")
-    with pytest.raises(DataError, match=reason):
-        read("a.jsonl")
 
 
 def test_many_bad_rows_are_counted_not_listed(read):
     skipped = []
-    read("a.jsonl", lines({"text": "ok"}) + b"bad\n" * 1010, skip=skipped.append)
+    read("a.jsonl", lines({"text": "ok"}) + b"bad\n" * 1010, skipped=skipped)
     assert (len(skipped), skipped[-1].reason) == (11, "1,000 more rows could not be read.")
 
 
@@ -134,3 +132,19 @@ def test_many_bad_rows_are_counted_not_listed(read):
 def test_public_corpora_give_one_titled_passage_a_record(read, shared_data, name, count):
     chunks = read(name, (shared_data / name).read_bytes(), limit=10_000)
     assert len(chunks) == count and all(chunk.passage.title for chunk in chunks)
+
+
+def test_a_value_that_looks_like_a_gap_stays_text(read):
+    chunks = read("a.csv", "text,region\nNone,NA\n")
+    assert [(c.passage.text, c.passage.metadata) for c in chunks] == [("None", {"region": "NA"})]
+
+
+def test_an_abstract_is_searched_with_its_body(read):
+    row = {"Abstract": "In short.", "body": "At length.", "summary": "At length", "by": "Ann"}
+    assert read("a.jsonl", lines(row))[0].passage.text == "In short.\n\nAt length."
+
+
+def test_a_huge_value_is_not_copied_into_every_piece(read):
+    first, *rest = read("a.jsonl", lines({"text": "word " * 500, "html": "x" * 20_000, "n": 1}))
+    assert set(first.passage.metadata) == {"html", "n"}
+    assert rest and all(chunk.passage.metadata == {"n": 1} for chunk in rest)

@@ -1,40 +1,12 @@
-"""A stand-in embedder, and the work that tests hand to other processes."""
+"""Building small indexes, and the work that tests hand to other processes."""
 
 import itertools
-import re
 import resource
-import zlib
-
-import numpy as np
 
 from promptflow_icl.index import building
 from promptflow_icl.index.index import Index
 from promptflow_icl.types import Passage
-
-
-class WordEmbedder:
-    """Sums a fixed random vector for each ASCII word, and remembers what it has embedded."""
-
-    max_tokens = 32
-
-    def __init__(self, salt=""):
-        self.salt = salt
-        self.seen = []
-
-    def count_tokens(self, text):
-        return len(text.split())
-
-    def embed_queries(self, texts):
-        vectors = np.full((len(texts), 32), 0.01, np.float32)
-        for vector, text in zip(vectors, texts, strict=True):
-            for word in re.findall("[a-z0-9]+", text.lower()):
-                bits = zlib.crc32(f"{word}{self.salt}".encode()) * 2654435761 >> 16
-                vector += (bits >> np.arange(32) & 1) - 0.5
-        return vectors
-
-    def embed_passages(self, texts):
-        self.seen += texts
-        return self.embed_queries(texts)
+from tests.helpers import WordEmbedder
 
 
 def build(sources, path, embedder=None, **options):
