@@ -1,9 +1,12 @@
 """`icl serve`."""
 
 import errno
+import gc
 import logging
 import os
 import socket
+import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -93,6 +96,16 @@ def serve(
         config = uvicorn.Config(app, log_level="critical", ws="none", timeout_graceful_shutdown=0)
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])
+    _exit_soon()
+
+
+def _exit_soon() -> None:
+    """A plain exit waits for a model's forward pass, and then takes seconds to collect torch."""
+    gc.freeze()
+    sys.stdout.flush()
+    deadline = threading.Timer(0.5, os._exit, [0])
+    deadline.daemon = True
+    deadline.start()
 
 
 class _Printer(logging.Handler):

@@ -22,11 +22,12 @@ function formatted(text) {
   });
 }
 
-function citation({ source, title, page, heading, quote, text }, n) {
+function citation({ source, title, page, heading, quote, text }, n, answer) {
   const place = new Set([source, page ? `page ${page}` : heading || title].filter(Boolean));
   const start = text.indexOf(quote), end = start + quote.length;
   const marked = start < 0 ? [text] : [text.slice(0, start), make("mark", "", quote), text.slice(end)];
   const summary = make("summary", "", `[${n + 1}] ${[...place].join(", ")}`);
+  if (!answer.includes(quote)) summary.append(make("q", "note", quote));
   const box = make("details", "", summary, make("blockquote", "", ...marked));
   box.ontoggle = () => box.open && box.querySelector("mark")?.scrollIntoView({ block: "nearest" });
   return box;
@@ -85,8 +86,8 @@ async function ask(question) {
     const response = await request("v1/chat/completions", { method: "POST", body, signal: asking.signal });
     const [{ answer, citations, nearest }, whole] = await readStream(response, text => show(...formatted(text)));
     const text = answer ?? whole.split("\n\n")[0];
-    const offered = nearest.length ? [make("p", "note", "Nearest passages"), ...nearest.map(citation)] : [];
-    show(...formatted(text), ...citations.map(citation), ...offered);
+    const passages = [...citations, ...nearest].map((cited, n) => citation(cited, n, text));
+    show(...formatted(text), nearest.length ? make("p", "note", "Nearest passages") : "", ...passages);
     messages.push(asked, { role: "assistant", content: text });
   } catch (error) {
     const stopped = asking.signal.aborted;
