@@ -97,7 +97,7 @@ async def load(url: str, server: psutil.Process, clients: int, seconds: float) -
 
 
 def main(clients: int = 200, seconds: int = 60) -> None:
-    command = [Path(sys.executable).with_name("icl"), "serve", f"{__file__}:assistant.ask"]
+    command = [str(Path(sys.executable).with_name("icl")), "serve", f"{__file__}:assistant.ask"]
     with subprocess.Popen([*command, "--port", "0"], stderr=subprocess.PIPE, text=True) as server:
         assert server.stderr
         try:

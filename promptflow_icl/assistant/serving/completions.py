@@ -18,6 +18,14 @@ from promptflow_icl.errors import ParseError
 from promptflow_icl.template.render import show
 from promptflow_icl.types import Message
 
+# A tool's messages have no role here, and are left out.
+_ROLES: dict[str, Literal["system", "user", "assistant"]] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "assistant": "assistant",
+}
+
 
 class Part(BaseModel):
     type: str
@@ -49,21 +57,14 @@ class ChatRequest(BaseModel):
 
     def conversation(self) -> tuple[str, list[Message]]:
         """The question, and the history. An instruction counts even if it follows the question."""
-        asked, history = None, []
-        for turn in reversed(self.messages):
-            if turn.role == "user" and asked is None:
-                asked = turn
-            elif turn.text and turn.role in ("system", "developer"):
-                history.append(Message("system", turn.text))
-            elif turn.text and asked is None:
-                break
-            elif turn.text and turn.role in ("user", "assistant"):
-                history.append(Message("user" if turn.role == "user" else "assistant", turn.text))
-        if asked is None:
+        turns = [turn for turn in self.messages if turn.text or turn.role == "user"]
+        asked = next((t for t in reversed(turns) if _ROLES.get(t.role) != "system"), None)
+        if asked is None or asked.role != "user":
             raise Failure(400, "no_question", "The messages must end with one from the user.")
         if isinstance(asked.content, list) and any(part.text is None for part in asked.content):
             raise Failure(400, "not_text", "Only text can be read. Leave out images and files.")
-        return asked.text, history[::-1]
+        earlier = (turn for turn in turns if turn is not asked and turn.role in _ROLES)
+        return asked.text, [Message(_ROLES[turn.role], turn.text) for turn in earlier]
 
 
 async def complete(service: Service, request: ChatRequest, inputs: Mapping[str, Any]) -> Response:
