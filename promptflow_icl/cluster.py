@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import io
 import logging
 import os
@@ -38,9 +39,10 @@ def on_cluster(
 
     With `fetch`, work gets `fetch(batch)`, which runs on this machine shortly before it is needed.
     """
+    check_address(address)
     if not batches:
         return
-    with connected(address) as ray:
+    with _connected(address) as ray:
         environment = {key: value for key, value in os.environ.items() if key.startswith("ICL_")}
         # By reference, since Ray logs arguments and environments, and these may hold a key.
         job = ray.put((environment, sys.path, _pack(work)))
@@ -116,11 +118,11 @@ def _pack(value: object) -> bytes:
     """For this run's own processes: nothing packed is stored. Locks and caches start afresh."""
     from ray import cloudpickle
 
-    class Packer(cloudpickle.CloudPickler):  # type: ignore[misc, name-defined]
+    class Packer(cloudpickle.CloudPickler):  # type: ignore[misc]
         def reducer_override(self, item: Any) -> Any:
             if isinstance(item, type(threading.Lock())):
                 return threading.Lock, ()
-            if isinstance(item, functools._lru_cache_wrapper) and "<" in item.__qualname__:  # type: ignore[attr-defined]
+            if isinstance(item, functools._lru_cache_wrapper) and "<" in item.__qualname__:
                 return functools.cache, (item.__wrapped__,)
             return super().reducer_override(item)
 
@@ -139,12 +141,10 @@ def _pack(value: object) -> bytes:
 
 
 @contextlib.contextmanager
-def connected(address: str) -> Iterator[Any]:
+def _connected(address: str) -> Iterator[Any]:
     """Ray, on a new local cluster or the one at HOST:PORT. A caller's own `ray.init` is kept."""
     with contained(own_token=address == "local") as ray, contextlib.ExitStack() as stack:
         if not ray.is_initialized():
-            if address != "local":
-                _check_listening(address)
             stack.callback(ray.shutdown)
             try:
                 with _silent_stderr():
@@ -182,9 +182,13 @@ def _silent_stderr() -> Iterator[None]:
             os.dup2(kept.fileno(), 2)
 
 
-def _check_listening(address: str) -> None:
+def check_address(address: str) -> None:
     """Ray itself would try a dead address for minutes."""
-    host, _, port = address.rpartition(":")
+    with needs_extra("Running on Ray", "ray"):
+        importlib.import_module("ray.data")
+    if address == "local":
+        return
+    host, _, port = str(address).rpartition(":")
     if not (host and port.isdigit()) or "/" in host:
         raise DefinitionError("Ray's address is 'local', or the HOST:PORT of a cluster's head.")
     try:
@@ -196,9 +200,9 @@ def _check_listening(address: str) -> None:
 @contextlib.contextmanager
 def contained(own_token: bool) -> Iterator[Any]:
     """Ray, such that the nodes that start inside listen on loopback and contact nothing outside."""
-    with needs_extra("Running on Ray", "ray"):
-        import ray.data
-        from ray._private.authentication_test_utils import reset_auth_token_state
+    import ray.data
+    from ray._private.authentication_test_utils import reset_auth_token_state
+
     environment = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     # Ray Data sets off a false alarm of Ray's own, on stderr, in every run.
     environment["RAY_BACKEND_LOG_LEVEL"] = os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")

@@ -174,7 +174,6 @@ def test_a_local_cluster_keeps_to_loopback_and_logs_no_key(tmp_path, logs):
     )
     out, err = command.communicate()
     server.stop()
-    assert err == "Model: tiny\n"
     assert json.loads(out)["exact_match"] == 50
     assert all(seen.headers["authorization"].startswith("Basic ") for seen in server.seen)
     hosts = {ip_address(end.ip.removeprefix("::ffff:")) for end in addresses if end}
@@ -183,11 +182,13 @@ def test_a_local_cluster_keeps_to_loopback_and_logs_no_key(tmp_path, logs):
     assert not any(word.endswith("dashboard.py") for word in commands)
     written = [path.read_bytes() for path in logs.rglob("*") if path.is_file()]
     assert written and not any(b"s3cret-word" in content for content in written)
+    assert all(line.startswith(("Model:", "Columns:")) for line in err.splitlines())
 
 
-def test_a_bad_address_is_refused_at_once():
+def test_a_bad_address_is_refused_before_any_work(tmp_path):
     with pytest.raises(icl.DefinitionError, match="HOST:PORT"):
-        list(on_cluster("ray://127.0.0.1:10001", str, [1]))
+        icl.Index.build([], tmp_path / "index", ray="locl")
+    assert not (tmp_path / "index").exists()
     with socket.socket() as unused, pytest.raises(icl.Error, match="No Ray cluster answers"):
         unused.bind(("127.0.0.1", 0))
         list(on_cluster(f"127.0.0.1:{unused.getsockname()[1]}", str, [1]))

@@ -10,6 +10,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from promptflow_icl.cluster import check_address, on_cluster
 from promptflow_icl.errors import DataError, DefinitionError
 from promptflow_icl.index.chunking import Fit
 from promptflow_icl.index.dense import write_dense
@@ -48,6 +49,8 @@ class Build:
 
     def run(self, passages: Iterable[Passage] | None, replacing: Recipe | None = None) -> Report:
         """Index the passages, or else the recipe's sources. An update gives the recipe it read."""
+        if self.ray is not None:
+            check_address(self.ray)  # Before the hours that reading may take.
         files = Files(self.recipe) if passages is None else None
         with writing(self.folder), tempfile.TemporaryFile(dir=self.folder) as spool:
             manifest = read_manifest(self.folder)
@@ -126,9 +129,8 @@ class Build:
 
         if self.ray is None:
             return (embed(fetch(rows)) for rows in batches)
-        from promptflow_icl.cluster import on_cluster
-
-        return on_cluster(self.ray, embed, batches, fetch=fetch, gpus=self.device != "cpu")
+        gpus = self.device != "cpu" and embedder.kind != "server"
+        return on_cluster(self.ray, embed, batches, fetch=fetch, gpus=gpus)
 
     def _chunks_as(self, old: Snapshot) -> bool:
         """Whether the old state was cut and embedded as this build would do it."""

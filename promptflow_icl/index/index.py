@@ -18,7 +18,7 @@ from promptflow_icl.files import PathLike
 from promptflow_icl.index.corpus import Corpus
 from promptflow_icl.index.embedders import EmbedderSpec, TextEmbedder, load_embedder, well_formed
 from promptflow_icl.index.manifest import MANIFEST, Manifest, Report, require_manifest
-from promptflow_icl.index.moving import likeness, locate_sources
+from promptflow_icl.index.moving import check_sources, locate_sources
 from promptflow_icl.index.recipe import Recipe
 from promptflow_icl.index.rerank import Reranker
 from promptflow_icl.types import Passage
@@ -143,15 +143,7 @@ class Index:
             raise DataError(f"{self.path} was built from passages. In Python, call update(them).")
         model = embedder_of(self.path, info, folder.embedder, folder.device)
         recipe = self.recipe.model_copy(update={"embedder": model.name})
-        # Or an index from elsewhere would take in whatever the user has at its sources' paths.
-        if str(self.path) != info.location:
-            names = folder.snapshot().store.files()
-            for source, had in zip(recipe.sources, info.files, strict=False):
-                if had and not likeness(source, names):
-                    raise DataError(
-                        f"{self.path} has moved, and {source} holds none of its files. Name its "
-                        f"sources to keep its vectors: icl index build SOURCE --out {self.path}"
-                    )
+        check_sources(self.path, info, recipe.sources, folder.snapshot().store.files())
         self.report = Build(self.path, recipe, model, folder.device, ray).run(passages, info.recipe)
         return self.report
 

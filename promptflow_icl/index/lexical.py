@@ -125,6 +125,8 @@ def write_lexical(folder: Path, passages: Iterable[Passage]) -> None:
 class Lexical:
     """A written BM25 index, memory-mapped."""
 
+    terms = staticmethod(terms)
+
     def __init__(self, folder: Path) -> None:
         # tantivy makes a lock file even to read. Through links, the index may be read-only.
         with ExitStack() as stack:
@@ -136,19 +138,17 @@ class Lexical:
             index = tantivy.Index.open(str(folder))
             index.config_reader("manual")
             self._schema, self._searcher = index.schema, index.searcher()
+        self.idf("")  # tantivy opens some files only at the first query.
 
     def __len__(self) -> int:
         return self._searcher.num_docs
-
-    def terms(self, text: str) -> list[str]:
-        return terms(text)
 
     def idf(self, term: str) -> float:
         having = self._searcher.doc_freq("text", term)
         return math.log(1 + (len(self) - having + 0.5) / (having + 0.5))
 
     def search(self, text: str, k: int, conditions: Conditions) -> list[tuple[int, float]]:
-        words = set(self.terms(text))
+        words = set(terms(text))
         common = _STOP_WORDS
         if len(self) > _LARGE:
             # A term that most passages have weighs almost nothing, and takes most of the time.

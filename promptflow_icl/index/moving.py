@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
+from promptflow_icl.errors import DataError
 from promptflow_icl.index.manifest import Manifest
 
 
@@ -14,12 +15,24 @@ def locate_sources(folder: Path, manifest: Manifest, names: Collection[str]) -> 
     located = []
     for source in manifest.recipe.sources:
         moved = os.path.normpath(folder / os.path.relpath(source, manifest.location))
-        shared = likeness(moved, names)
-        located.append(moved if shared and shared >= likeness(source, names) else source)
+        shared = _likeness(moved, names)
+        located.append(moved if shared and shared >= _likeness(source, names) else source)
     return located
 
 
-def likeness(source: str, names: Collection[str]) -> int:
+def check_sources(
+    folder: Path, manifest: Manifest, sources: list[str], names: Collection[str]
+) -> None:
+    """Or an index from elsewhere would take in whatever the user has at its sources' paths."""
+    for source, had in zip(sources, manifest.files, strict=False):
+        if had and str(folder) != manifest.location and not _likeness(source, names):
+            raise DataError(
+                f"{folder} has moved, and {source} holds none of its files. Name its sources, and "
+                f"it keeps its vectors: icl index build SOURCE --out {folder}"
+            )
+
+
+def _likeness(source: str, names: Collection[str]) -> int:
     """How many of the files that an index names are in the source."""
     root = Path(source)
     # A name counts from the source, or from a folder above it.

@@ -1,22 +1,23 @@
 """Which files of a user's folders are indexed, and under what names."""
 
+import logging
 import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
 from stat import S_ISDIR, S_ISLNK
-from typing import TYPE_CHECKING, Any, TypeAlias
 
 from promptflow_icl.errors import DataError, needs_extra
 from promptflow_icl.files import SURROGATE, naming
 from promptflow_icl.index.document import Skipped
 
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
+with needs_extra("An index"):
+    from dulwich.ignore import IgnoreFilter, IgnoreFilterManager, read_ignore_patterns
 
-# Each ignore file with the folder that it speaks for, outermost first.
-Rules: TypeAlias = "tuple[tuple[Path, GitIgnoreSpec], ...]"
+logging.getLogger("dulwich").addHandler(logging.NullHandler())
 
 _FORMATS = {
     "markdown": r".*\.(md|markdown|mdx)",
@@ -78,13 +79,19 @@ def _locate(source: Path) -> Path:
 
 def _walk(root: Path, roots: list[Path]) -> Iterator[tuple[Path, str]]:
     """Each visible path under the root, with the reason to skip it or else ""."""
-    folders = [(root, _enclosing_rules(root))]
+    with naming(root):
+        top = next((path for path in (root, *root.parents) if (path / ".git").exists()), root)
+        # The repository's rules do not count if they ignore the source itself.
+        ignored = _Ignores(root if top == root or root in _Ignores(top) else top)
+    folders = [root]
     while folders:
-        folder, rules = folders.pop()
+        folder = folders.pop()
         try:
             with naming(folder):
                 modes = {path.name: path.lstat().st_mode for path in folder.iterdir()}
-                rules += _read_rules(folder, ".gitignore")
+                seen = [
+                    n for n in modes if not (n.startswith((".", "~$")) or folder / n in ignored)
+                ]
         except DataError as error:
             if folder == root:
                 raise
@@ -93,18 +100,16 @@ def _walk(root: Path, roots: list[Path]) -> Iterator[tuple[Path, str]]:
         if "icl-index.json" in modes:
             continue
         is_beir = "corpus.jsonl" in modes or "corpus.jsonl.gz" in modes
-        for name, mode in modes.items():
-            path, is_folder = folder / name, S_ISDIR(mode)
-            if name.startswith((".", "~$")) or _is_ignored(path, is_folder, rules):
-                continue
+        for name in seen:
+            path, mode = folder / name, modes[name]
             if S_ISLNK(mode):
                 # No link is followed: what may be indexed is reached under its own name.
                 if not any(map(Path(os.path.realpath(path)).is_relative_to, roots)):
                     yield path, "a link that leads out of the folder. Add its target as a source."
             elif is_beir and name in ("queries.jsonl", "queries.jsonl.gz", "qrels"):
                 yield path, "the questions or labels of a BEIR data set, not its passages."
-            elif is_folder:
-                folders.append((path, rules))
+            elif S_ISDIR(mode):
+                folders.append(path)
             else:
                 yield path, _unreadable(path)
 
@@ -115,41 +120,23 @@ def _unreadable(path: Path) -> str:
     return "" if format_of(path) else f"unsupported file type ({path.suffix or 'no suffix'})."
 
 
-def _read_rules(folder: Path, name: str) -> Rules:
-    with needs_extra("Indexing a folder"):
-        from pathspec import GitIgnoreSpec
-    if not (folder / name).is_file():
-        return ()
-    patterns: list[Any] = []
-    for line in (folder / name).read_text("utf-8-sig", "surrogateescape").splitlines():
-        try:
-            patterns += GitIgnoreSpec.from_lines([line]).patterns
-        except (ValueError, re.error):
-            continue  # To git, a malformed pattern matches nothing.
-    return ((folder, GitIgnoreSpec(patterns)),)
+class _Ignores(IgnoreFilterManager):
+    """Git's rules, from each .gitignore at or below `top`."""
+
+    def __init__(self, top: Path) -> None:
+        super().__init__(str(top), [_rules(top / ".git/info/exclude")], ignorecase=False)
+        self.top = top
+
+    def __contains__(self, path: Path) -> bool:
+        return bool(self.is_ignored(path.relative_to(self.top).as_posix()))
+
+    def _load_path(self, path: str) -> IgnoreFilter | None:
+        if path not in self._path_filters:
+            self._path_filters[path] = _rules(self.top / path / ".gitignore")
+        return self._path_filters[path]
 
 
-def _enclosing_rules(root: Path) -> Rules:
-    """The rules of the repository around a source; none if they ignore the source itself."""
-    with naming(root):
-        top = next((path for path in (root, *root.parents) if (path / ".git").exists()), root)
-        folder, rules = top, _read_rules(top, ".git/info/exclude")
-        for part in root.relative_to(top).parts:
-            rules += _read_rules(folder, ".gitignore")
-            folder /= part
-            if _is_ignored(folder, True, rules):
-                return ()
-        return rules
-
-
-def _is_ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
-    for folder, spec in reversed(rules):
-        relative = path.relative_to(folder)
-        match = spec.check_file(relative.as_posix() + "/" * is_folder)
-        if match.include is None:
-            continue
-        # "!docs/" lets a folder back in, but not each file in it that other rules ignore.
-        parent = f"{relative.parent.as_posix()}/"
-        if match.include or parent == "./" or spec.check_file(parent).index != match.index:
-            return match.include
-    return False
+def _rules(file: Path) -> IgnoreFilter:
+    # To dulwich, unlike git, a byte order mark is part of the first rule.
+    content = file.read_bytes().removeprefix(BOM_UTF8) if file.is_file() else b""
+    return IgnoreFilter(read_ignore_patterns(BytesIO(content)))

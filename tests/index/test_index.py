@@ -239,11 +239,13 @@ def test_a_newer_format_is_neither_opened_nor_overwritten(films):
     assert list(films.path.glob("state-*/passages.db"))
 
 
-@pytest.mark.parametrize("name", ["passages.db", "vectors.bin", "dense.faiss", "lexical/meta.json"])
+@pytest.mark.parametrize(
+    "name", ["passages.db", "vectors.bin", "dense.faiss", "*/meta.json", "*/*.pos"]
+)
 @pytest.mark.parametrize("damage", [Path.unlink, lambda file: os.truncate(file, 20)])
 def test_a_damaged_index_says_so(films, tmp_path, name, damage):
     copy = shutil.copytree(films.path, tmp_path / "copy")
-    damage(copy / films.info.state / name)
+    damage(next((copy / films.info.state).glob(name)))
     with pytest.raises(DataError, match="is damaged"):
         Index.open(copy)
 

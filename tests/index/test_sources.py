@@ -63,6 +63,28 @@ def test_ignore_files_nest_as_in_git(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    ("rules", "expected"),
+    [
+        (b"a/\n!a/**", ["x.md"]),
+        (b"*\n!x.md\n!/a/", ["a/x.md", "x.md"]),
+        (b"a/*\n!x.md", ["a/x.md", "x.md"]),
+        (b"\xef\xbb\xbfa\r\n", ["x.md"]),
+        (b"# caf\xe9\na\n", ["x.md"]),
+    ],
+)
+def test_what_is_ignored_is_what_git_ignores(tmp_path, rules, expected):
+    make(tmp_path, "x.md", "a/x.md", "a/secret.md")
+    (tmp_path / ".gitignore").write_bytes(rules)
+    assert names(tmp_path) == expected
+
+
+def test_a_name_that_is_not_utf8_is_reported(tmp_path):
+    make(tmp_path, "a.md", "caf\udce9.md", **{".gitignore": "*.txt"})
+    files, [skipped] = find_files([tmp_path])
+    assert (len(files), skipped.source) == (1, "caf?.md")
+
+
 def test_an_ignored_source_is_read_when_it_is_asked_for(tmp_path):
     make(tmp_path, ".git/HEAD", "data/set/a.md", **{".gitignore": "data/"})
     assert names(tmp_path / "data/set") == ["a.md"]
