@@ -89,18 +89,16 @@ def main(methods: Mapping[str, Method], best: Callable[[Setup], str], default_lm
     ) -> None:
         names = list(dict.fromkeys(n.strip() for given in method or [] for n in given.split(",")))
         distractor, asking = setting is Setting.DISTRACTOR, question is not None
-        for message, mistake in {
-            f"--method takes {', '.join(methods)}; not {','.join(names)}.": {*names} - {*methods},
-            "--save, --load and --question take one method.": names[1:]
-            and (save or load or asking),
-            "Give --corpus or --index, not both.": corpus and index,
-            "--setting distractor takes no --index or --question.": distractor
-            and (index or asking),
-            "--question is empty.": asking and not str(question).strip(),
-            "--question takes no --out or --limit.": asking and (folder or limit),
-        }.items():
-            if mistake:
-                raise DefinitionError(message)
+        if unknown := [name for name in names if name not in methods]:
+            raise DefinitionError(f"--method takes {', '.join(methods)}; not {unknown[0]}.")
+        if names[1:] and (save or load or asking):
+            raise DefinitionError("--save, --load and --question take one method.")
+        if corpus and index:
+            raise DefinitionError("Give --corpus or --index, not both.")
+        if distractor and (index or asking):
+            raise DefinitionError("--setting distractor takes no --index or --question.")
+        if asking and (folder or limit or not str(question).strip()):
+            raise DefinitionError("--question takes some text, and no --out or --limit.")
         sources = Sources(data, train, corpus, index, distractor, embedder, thorough=bool(seconds))
         questions = [] if asking else sources.questions[:limit]
         flags: dict[str, Any] = {"hops": hops, "k": k, "seed": seed}
