@@ -3,6 +3,7 @@
 import functools
 import re
 import sys
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -20,15 +21,15 @@ from promptflow_icl.lab.task import LIMIT, SAMPLES, AnyStep, Source, Task, load_
 from promptflow_icl.lab.trials import Trial, counts, run_trials
 from promptflow_icl.progress import progress
 from promptflow_icl.tables import read_sheet, read_table
-from promptflow_icl.template.structures import convert
 from promptflow_icl.types import LM
 
 Term = tuple[str, ...]
 
 # A number, a character of a script that has no spaces, or a word.
-_WORD = re.compile(
-    r"\d+(?:[.,]\d+)*|[\u3040-\u30ff\u3400-\u9fff]|[^\W\d_\u3040-\u30ff\u3400-\u9fff]+"
-)
+_HAN, _MARKS = r"\u3040-\u30ff\u3400-\u9fff", r"\u0300-\u036f\u0900-\u0963\u0981-\u0dff"
+_WORD = re.compile(rf"\d+(?:[.,]\d+)*|[{_HAN}]|(?:[^\W\d_{_HAN}]|[{_MARKS}])+")
+# Not "12.000", which is twelve or twelve thousand.
+_COUNT = re.compile(r"(\d{1,18}|\d{1,3}(?:,\d{3}){1,5})(?:\.0)?")
 _GROUPS = 4
 
 
@@ -100,7 +101,7 @@ def _spans(found: list[int]) -> list[tuple[int, int]]:
 
 
 def _words(text: str) -> Term:
-    return tuple(_WORD.findall(text.casefold()))
+    return tuple(_WORD.findall(unicodedata.normalize("NFKC", text).casefold()))
 
 
 def _runs(words: Term, sizes: Collection[int]) -> Iterator[Term]:
@@ -153,20 +154,13 @@ def _read_counts(path: PathLike) -> dict[Term, int]:
     found = Counter[Term]()
     for place, row in (read_sheet if Path(path).suffix.lower() == ".xlsx" else read_table)(path):
         cells = {name.strip().casefold(): value for name, value in row.items()}
-        term = next((cells[name] for name in ("term", "word", "token") if name in cells), None)
-        count = next(
-            (cells[name] for name in ("count", "frequency", "freq") if name in cells), None
-        )
+        term = cells.get("term", cells.get("word", cells.get("token")))
+        count = cells.get("count", cells.get("frequency"))
         if term is None or count is None:
             raise DataError(f"{path} needs the columns term and count, and has {', '.join(row)}.")
-        try:
-            if (number := convert(count.strip(), int)) < 0:
-                raise ValueError
-        except ValueError:
-            raise DataError(
-                f"{path}, {place}: {count!r:.40} is not a count, such as 1200."
-            ) from None
-        found[_words(term)] += number
+        if not (number := _COUNT.fullmatch(count.strip())):
+            raise DataError(f"{path}, {place}: {count!r:.40} is not a count, such as 1200.")
+        found[_words(term)] += int(number[1].replace(",", ""))
     found.pop((), None)
     if not found:
         raise DataError(f"{path} holds no terms.")

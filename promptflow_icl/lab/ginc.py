@@ -116,7 +116,7 @@ def _score(name: str, predict: Predict, asked: "Mixture", count: int, seed: int)
 
     from promptflow_icl.lab import markov
 
-    rows, concepts = [], np.arange(count) % _CONCEPTS
+    rows, concepts = [], [number % _CONCEPTS for number in range(count)]
     title = f"{name}, vocabulary {asked.vocabulary}"
     with progress(title, len(LENGTHS) * len(COUNTS)) as advance:
         for length in LENGTHS:

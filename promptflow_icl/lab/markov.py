@@ -43,7 +43,7 @@ class Mixture:
 
     def forward(self, texts: Array) -> tuple[Array, Array]:
         """Under each concept, each text's log-likelihood and the odds of its next token."""
-        emits = np.eye(self.vocabulary)[self.tokens]
+        emits = (self.tokens[:, None] == np.arange(self.vocabulary)).astype(float)
         belief, total = self.starts[:, None], np.zeros((len(self.starts), len(texts)))
         for column in texts.T:
             belief = belief * (emits.T[column] + _NOISE)

@@ -82,23 +82,24 @@ class Result:
             key for key in self.down if key in ("condition", "task") or distinct(self.rows, key)[1:]
         ]
         columns = self.columns or distinct(self.rows, self.across)
-        table = Table(
-            box=box.SIMPLE_HEAD,
-            padding=(0, 0, 0, 1),
-            show_edge=False,
-            caption="Scores, with 95% intervals",
-        )
+        table = Table(box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), show_edge=False)
         for heading in (*down, *(f"k={c}" if self.across == "k" else c for c in columns)):
             table.add_column(Text(heading), overflow="fold")
         for names, rows in grouped(self.rows, *down).items():
             cells = {row[self.across]: _cell(row) for row in rows}
             table.add_row(*(Text(str(x)) for x in (*names, *(cells.get(c, "") for c in columns))))
-        return Group(Text(self.title, "bold"), table, Text(self.finding))
+        return Group(
+            Text(self.title, "bold"),
+            Text("With 95% intervals.\n", "dim"),
+            table,
+            Text(f"\n{self.finding}"),
+        )
 
 
 def _cell(row: Row) -> str:
     failed = f", {row['failed']} failed" if row.get("failed") else ""
-    return "{:.1f} ({:.0f}–{:.0f}){}".format(row["score"], *row["interval"], failed)
+    low, high = row["interval"]
+    return f"{row['score']:.1f} ({low:.0f}–{high:.0f}){failed}"
 
 
 def chosen(given: Iterable[str] | str | None, known: Iterable[str], what: str) -> list[str]:

@@ -62,7 +62,8 @@ def shots(
     names = chosen(conditions, CONDITIONS, "condition")
     if conditions and (name := next(filter(lacks.get, names), None)):
         raise DefinitionError(f"The condition '{name}' needs {lacks[name]}.")
-    models = [task.model(one) for one in (lm if isinstance(lm, list | tuple) and lm else [lm])]
+    specs: Any = lm if isinstance(lm, list | tuple) and lm else [lm]
+    models = list(map(task.model, specs))
     if len({model.info.name for model in models}) < len(models):
         raise DefinitionError("Two of the models have the same name. Give each once.")
 
@@ -140,7 +141,9 @@ def _finding(measured: list[tuple[Row, list[Evaluation]]]) -> str:
 
     base, parts = ("random", top), []
     if base in own and top:
-        parts.append(f"{top} random demonstrations change the score by {gain(('random', 0), base)}")
+        parts.append(
+            f"at k={top}, random demonstrations change the score by {gain(('random', 0), base)}"
+        )
     for name, said in (("knn", "taking the nearest instead"), ("retrieval", "retrieval")):
         if base in own and (name, top) in own:
             parts.append(f"{said} by {gain(base, (name, top))}")

@@ -119,8 +119,8 @@ def _cases(task: Task, k: int, seed: int) -> tuple[list[Case], list[Case]]:
     def case(query: Example) -> Case:
         others = [own for own in chance.sample(train, k + 2) if own is not query]
         dummy, *demos = others[: k + 1]
-        parts = (dummy.inputs, demos), (query.inputs, []), (query.inputs, demos)
-        source, alone, regular = (write(*part).text for part in parts)
+        source, regular = (write(own.inputs, demos).text for own in (dummy, query))
+        alone = write(query.inputs, []).text
         return source, alone, regular, f" {write_reply(form, query.output)}"
 
     development = [case(query) for query in chance.sample(train, min(_DEVELOPMENT, len(train)))]

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -73,6 +74,8 @@ def run_trials(
         if result.failed == result.n and "ParseError" not in str(result.first_error):
             raise LMError(f"Every example of '{name}' failed. The first: {result.first_error}")
         repeats.setdefault(tuple(trial.factors.items()), []).append(result)
+    if error := next((r.first_error for own in repeats.values() for r in own if r.failed), None):
+        warnings.warn(f"Some examples failed, and score 0. The first: {error}", stacklevel=3)
     return [(_row(dict(factors), own), own) for factors, own in repeats.items()]
 
 

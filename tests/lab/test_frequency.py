@@ -29,6 +29,11 @@ def test_a_table_names_the_terms_and_equal_counts_stay_together(tmp_path):
     assert found == [(5, 5, 3, 0), (1000, 1000, 1, 100)]
 
 
+def test_accents_match_however_they_are_stored(tmp_path):
+    (tmp_path / "a.txt").write_text("Sa\u0303o, São, हिन्दी, दिन")
+    assert groups(("São", "हिन्दी"), corpus=tmp_path) == [(1, 1, 1, 0), (2, 2, 1, 0)]
+
+
 def test_a_column_of_terms_overrides_the_words(tmp_path):
     (tmp_path / "a.txt").write_text("red wine, red wine, red car, car")
     found = groups(
@@ -42,6 +47,7 @@ def test_a_column_of_terms_overrides_the_words(tmp_path):
     [
         ("term,count\n7,many\n", "line 2: 'many' is not a count"),
         ("term,count\n7,-1\n", "is not a count"),
+        ("term,count\n7,12.000\n", "is not a count"),
         ("name,size\n7,1\n", "needs the columns term and count"),
         ("term,count\nother,1\n", "nothing to compare"),
     ],

@@ -12,7 +12,7 @@ def test_each_condition_has_its_curve(pets, copier):
     assert (scores["random", 0], scores["random", 12]) == (50, 100)
     assert scores["knn", 1] == scores["vote", 1] == 100 > scores["random", 1]
     assert result.rows[-1]["repeats"] == [100] * 4
-    assert "12 random demonstrations change the score by +50" in result.finding
+    assert "k=12, random demonstrations change the score by +50" in result.finding
     assert {prompt.count("Text:") for prompt in copier.prompts} == {1, 2, 13}
 
 
