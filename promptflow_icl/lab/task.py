@@ -41,6 +41,7 @@ LIMIT = 200
 
 _MOST_LABELS, _MOST_NUMBERED_LABELS = 200, 10
 _ROW_NUMBER = re.compile(r"column_\d+|unnamed:_\d+|index|idx")
+_CHOICES = ("choices", "options")
 _DEMONSTRATING = ("few_shot", "knn_demos")
 
 
@@ -163,7 +164,7 @@ def load_task(
     texts = [name for name, kind in types.items() if kind is str and name in scored[0].inputs]
     lists = [name for name, kind in types.items() if kind in (list[str], Sequence[str])]
     labels = [value for value, _ in options_of(step.declared.output)]
-    choices = lists[0] if len(lists) == 1 and step.declared.output is str else None
+    choices = next((n for n in lists if step.declared.output is str and _offers(n, scored)), None)
     if labels or choices:
         scored, pool = ([_placed(name, e, body.form, choices) for e in x] for x in (scored, pool))
 
@@ -203,7 +204,7 @@ def _infer(name: str, examples: list[Example], named: list[str]) -> AnyStep:
     texts = [key for key in values if key not in lists]
     wanted = {*map(str.casefold, named)} & {*texts} or ({"text"} if examples[0].unmapped else set())
     if picked := [key for key in texts if key in wanted]:
-        texts, lists = picked, [key for key in lists if key in (*named, "choices", "options")]
+        texts, lists = picked, [key for key in lists if key in (*named, *_CHOICES)]
     if not texts or lists[1:] or (texts[1:] and examples[0].unmapped and not picked):
         raise DataError(
             f"It is not clear which columns of {name} are inputs: {', '.join(values)}. "
@@ -224,6 +225,12 @@ def _infer(name: str, examples: list[Example], named: list[str]) -> AnyStep:
         return make_step(inputs, Literal[tuple(labels)], wording)
     wording = Template("Answer in a few words.")
     return make_step(inputs, str, wording, max_tokens=24, stop="\n")
+
+
+def _offers(name: str, examples: list[Example]) -> bool:
+    """Whether this list holds the choices, and not, say, sentences to read."""
+    found = (accuracy(own, e.output) for e in examples for own in e.inputs.get(name, ()))
+    return name in _CHOICES or sum(found) > len(examples) / 2
 
 
 def _placed(name: str, example: Example, form: Form, choices: str | None) -> Example:

@@ -33,6 +33,12 @@ def test_a_list_makes_it_multiple_choice_in_a_table_too(tmp_path):
         task_of(tmp_path, table.format("B"))
 
 
+@pytest.mark.parametrize(("item", "choices"), [("a", "notes"), ("It is a.", None)])
+def test_a_list_of_another_name_offers_choices_if_it_holds_the_answers(item, choices):
+    rows = [icl.Example({"question": f"q{n}", "notes": [item, "b"]}, "a") for n in range(4)]
+    assert load_task(rows, None, None, None, None, 0, "").choices == choices
+
+
 def test_numbers_are_open_answers_even_if_they_recur(tmp_path):
     task = task_of(tmp_path, "question,answer\n" + "".join(f"q{n},{n % 12}\n" for n in range(40)))
     assert (task.kind, task.metric) == ("open answers", icl.numeric_match)
