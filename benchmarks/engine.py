@@ -43,7 +43,7 @@ def classifying(data: Path, _: ModelInfo) -> Work:
 
 
 def voting(data: Path, _: ModelInfo) -> Work:
-    return Work(icl.self_consistency(8)(HOTPOTQA["answer"]), with_passages(data, distractors=4))
+    return Work(icl.self_consistency(8)(HOTPOTQA["answer"]), with_passages(data, distractors=8))
 
 
 def reading(data: Path, _: ModelInfo) -> Work:
@@ -74,10 +74,10 @@ def with_passages(data: Path, distractors: int) -> list[icl.Example]:
 
 # The work, its model, the inputs for the engine and for the loop, and the ratio to reach.
 JOBS = {
-    "classify": (classifying, SMALL, 200, 20, 8.0),
-    "vote": (voting, SMALL, 4, 4, 4.0),
-    "read": (reading, FLAN, 50, 50, 1.5),
-    "main": (answering, FLAN, 50, 50, 2.0),
+    "classify": (classifying, SMALL, 200, 12, 8.0),
+    "vote": (voting, SMALL, 2, 2, 4.0),
+    "read": (reading, FLAN, 30, 30, 1.5),
+    "main": (answering, FLAN, 30, 30, 2.0),
 }
 
 

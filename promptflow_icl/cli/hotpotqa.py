@@ -34,8 +34,8 @@ from promptflow_icl.files import read_text
 
 __all__ = ["QA", "Setup", "main"]
 
-# An embedded model has all the cores to itself: more at once only delays the first record.
-_EMBEDDED_CONCURRENCY = 4
+# An embedded model has all the cores to itself: more at once mostly delays the first record.
+_EMBEDDED_CONCURRENCY = 8
 _HELP = """Answer multihop questions, and score the answers as HotpotQA does.
 
 With no flags it runs on a small model-written sample.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from promptflow_icl.errors import DefinitionError, LMError, needs_extra
 from promptflow_icl.lm.pretrained import load_encoder
-from promptflow_icl.lm.worker import Job, Worker
+from promptflow_icl.lm.worker import Job, Worker, compute
 from promptflow_icl.types import Embedder, Vectors
 
 if TYPE_CHECKING:
@@ -78,20 +78,18 @@ class _Model(TextEmbedder):
     def __init__(self, name: str, device: str | None) -> None:
         self.name = name
         self._device = device
-        self._worker: Worker[tuple[list[str], Role] | None, Any] = Worker(self._handle)
+        self._model: Any = None
+        self._worker: Worker[tuple[list[str], Role], Any] = Worker(self._handle)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker on Ray loads the model for itself."""
         return load_embedder, (self.name, self._device)
 
-    def _handle(self, jobs: Sequence[Job[tuple[list[str], Role] | None, Any]]) -> None:
-        model = self._model
-        for job in jobs:
-            if job.item is None:
-                job.finish(model)
-        for role, prompt in _prefixes(self.name, model.prompts).items():
+    def _handle(self, jobs: Sequence[Job[tuple[list[str], Role], Any]]) -> None:
+        model = self._loaded
+        for role, prompt in self.prefixes.items():
             encode = model.encode_query if role == "query" else model.encode_document
-            batch = [(job, job.item[0]) for job in jobs if job.item and job.item[1] == role]
+            batch = [(job, job.item[0]) for job in jobs if job.item[1] == role]
             if texts := [text for _, group in batch for text in group]:
                 # On a CPU, padding costs more than a large batch saves.
                 size = 8 if model.device.type == "cpu" else 128
@@ -100,14 +98,12 @@ class _Model(TextEmbedder):
                     job.finish(vectors[: len(group)])
                     vectors = vectors[len(group) :]
 
-    @functools.cached_property
-    def _model(self) -> Any:
-        """Only the worker reads this. Other threads read `_loaded`, so that it loads once."""
-        return load_encoder("SentenceTransformer", "embedder", self.name, self._device)
-
-    @functools.cached_property
+    @property
     def _loaded(self) -> Any:
-        return self._worker.submit(None).result()
+        if self._model is None:
+            with compute:
+                self._model = self._model or load_encoder("embedder", self.name, self._device)
+        return self._model
 
     @functools.cached_property
     def _tokenizer(self) -> Any:

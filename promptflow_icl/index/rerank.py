@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from promptflow_icl.errors import LMUnavailable
 from promptflow_icl.lm.pretrained import load_encoder
+from promptflow_icl.lm.turns import encodable
 from promptflow_icl.lm.worker import Job, Worker
 
 DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -32,7 +33,7 @@ class Reranker:
         """Each (query, text) pair's logit, or None if the model lacks the queries' script."""
         if not pairs:
             return []
-        future = self._worker.submit(pairs)
+        future = self._worker.submit([(encodable(query), encodable(text)) for query, text in pairs])
         try:
             return future.result()
         finally:
@@ -58,7 +59,7 @@ def _shared_worker(name: str, device: str | None) -> Worker[Pairs, list[float] |
 
 
 def _load(name: str, device: str | None) -> Any:
-    model = load_encoder("CrossEncoder", "reranker", name, device, activation_fn=lambda x: x)
+    model = load_encoder("reranker", name, device)
     if model.num_labels != 1:
         raise LMUnavailable(
             f"'{name}' gives {model.num_labels} scores for a pair, and a reranker must give one. "

@@ -17,8 +17,8 @@ exact = contextvars.ContextVar("exact", default=False)
 _FREE_GPU_BYTES = 2 * 2**30
 # A layer with fewer outputs than this gives scores, which bfloat16 would round into ties.
 _NARROW = 32
-# Smaller matrices gain nothing from packing.
-_WIDE = 512
+# Packing gains nothing on smaller matrices or fewer tokens, and costs a copy of the weights.
+_WIDE, _FEW_TOKENS, _MOST_PACKED = 512, 4, 2**28
 
 
 def import_torch(feature: str) -> Any:
@@ -65,6 +65,9 @@ def accelerate(module: Any, precision: Precision | None = None) -> str:
     precision = precision or asked_precision()
     mixed = precision != "float32" if precision else _has_bfloat16(torch, first.device)
     mixed = mixed and first.dtype == torch.float32
+    packs = not mixed and first.is_cpu and first.dtype == torch.float32
+    packs = packs and torch.backends.mkldnn.is_available()
+    packs = packs and sum(weight.numel() for weight in module.parameters()) <= _MOST_PACKED
     head = getattr(module, "get_output_embeddings", lambda: None)()
     for parent in list(module.modules()):
         for name, layer in parent.named_children():
@@ -73,12 +76,7 @@ def accelerate(module: Any, precision: Precision | None = None) -> str:
                 setattr(parent, name, torch.nn.GELU(approximate="tanh"))
             if kind in ("Linear", "Conv1D") and mixed and layer is not head:
                 _mix(layer, layer.weight.data.T if kind == "Conv1D" else layer.weight.data)
-    # Packed weights are slower for a lone token, which is what a decoder often gets.
-    encoder = module if head is None else module.config.is_encoder_decoder and module.get_encoder()
-    packs = first.is_cpu and first.dtype == torch.float32 and torch.backends.mkldnn.is_available()
-    if encoder and packs and not mixed:
-        for layer in encoder.modules():
-            if type(layer) is torch.nn.Linear and min(layer.weight.shape) >= _WIDE:
+            elif kind == "Linear" and packs and min(layer.weight.shape) >= _WIDE:
                 _pack(layer)
     return "mixed" if mixed else str(first.dtype).removeprefix("torch.")
 
@@ -114,7 +112,7 @@ def _pack(layer: Any) -> None:
     packed = dnn._reorder_linear_weight(layer.weight.data, 256)
 
     def forward(inputs: Any) -> Any:
-        if torch.is_grad_enabled():
+        if torch.is_grad_enabled() or inputs.shape[:-1].numel() < _FEW_TOKENS:
             return whole(inputs)
         return dnn._linear_pointwise(inputs, packed, layer.bias, "none", [], "")
 

@@ -1,9 +1,10 @@
 """Reading a model that someone else made: from the disk if it is there, with no code or pickle."""
 
+import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from promptflow_icl.errors import Error, LMUnavailable, needs_extra
 from promptflow_icl.lm.hardware import accelerate, import_torch, pick_device
@@ -13,12 +14,17 @@ T = TypeVar("T")
 # These outrank a model's own configuration files, which could ask for the opposite.
 SAFE_WEIGHTS = {"use_safetensors": True, "weights_only": True}
 _HUB_SECONDS = 5
+_ADVICE = "Give the name or folder of one that has safetensors weights and no code of its own."
+_ABSENT = (
+    "it is not on this machine, and the Hugging Face hub cannot be reached. "
+    "Check the name and the network, or give the folder of a copy."
+)
 
 
 def load_pretrained(name: str, role: str, read: Callable[..., T], witness: str) -> T:
     """What `read(source, trust_remote_code=, local_files_only=)` gives for a name or folder.
 
-    The hub is not asked if its cache knows the file `witness`, and reading from it succeeds.
+    The hub is not asked if its cache has the top-level file `witness`, and reading succeeds.
     Call this with `worker.compute` held, as a worker's handler is.
     """
     from unittest import mock
@@ -32,43 +38,56 @@ def load_pretrained(name: str, role: str, read: Callable[..., T], witness: str) 
 
     # Otherwise transformers asks a service on the hub to convert weights that are pickled.
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
-    advice = "Give the name or folder of one that has safetensors weights and no code of its own."
     folder = Path(name).expanduser()
     if not folder.is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
         raise LMUnavailable(f"Cannot load the {role}: there is no model folder at {name}.")
+    absent = False
     try:
         if folder.is_dir():
             return attempt(str(folder.resolve()), True)
-        if try_to_load_from_cache(name, witness):
+        if isinstance(cached := try_to_load_from_cache(name, witness), str):
+            # By its folder: given a name, transformers asks the hub even with local_files_only.
             try:
-                return attempt(name, True)
-            except (OSError, ValueError, TypeError):
-                pass  # Its download may have been cut short.
-        if not (online := _hub_answers(name)) and not try_to_load_from_cache(name, "config.json"):
-            advice = "Check the name and the network, or give the folder of a copy."
-            raise OSError("it is not on this machine, and the Hugging Face hub cannot be reached")
-        return attempt(name, not online)
+                return attempt(str(Path(cached).parent), True)
+            except Exception:  # Its download may have been cut short.
+                if not _hub_answers(name):
+                    raise
+        offline = not _hub_answers(name)
+        absent = offline and not try_to_load_from_cache(name, "config.json")
+        return attempt(name, offline)
     except Error:
         raise
     except Exception as error:  # The hub, the parsers and torch each have errors of their own.
-        raise LMUnavailable(f"Cannot load the {role} '{name}': {_gist(error)}. {advice}") from error
+        cause = _ABSENT if absent else f"{_gist(error)}. {_ADVICE}"
+        raise LMUnavailable(f"Cannot load the {role} '{name}': {cause}") from error
 
 
-def load_encoder(kind: str, role: str, name: str, device: str | None, **options: Any) -> Any:
-    """A model of the sentence-transformers class `kind`, ready for inference."""
+def load_encoder(role: Literal["embedder", "reranker"], name: str, device: str | None) -> Any:
+    """A sentence-transformers model, ready for inference. A reranker gives logits."""
     torch = import_torch(f"The {role}")
     with needs_extra(f"The {role}"):
-        import sentence_transformers
-    weights = {"dtype": torch.float32, **SAFE_WEIGHTS}
-    options |= {"device": usable_device(torch, device), "model_kwargs": weights}
+        from sentence_transformers import CrossEncoder, SentenceTransformer
+    device = usable_device(torch, device)
+    scorer = functools.partial(CrossEncoder, activation_fn=torch.nn.Identity())
 
     def read(source: str, **hub: bool) -> Any:
-        model = getattr(sentence_transformers, kind)(source, **options, **hub)
+        kind = SentenceTransformer if role == "embedder" else scorer
+        model = kind(
+            source, device=device, model_kwargs={"dtype": "float32", **SAFE_WEIGHTS}, **hub
+        )
         check_tokenizer(model.tokenizer)
+        # transformers marks what it has read, and fills the rest with random numbers.
+        for part in (x.auto_model for x in model if hasattr(x, "auto_model")):
+            weights = part.named_parameters()
+            known = {
+                key: hasattr(x, "_is_hf_initialized") for key, x in weights if "pooler" not in key
+            }
+            if any(known.values()) and not all(known.values()):
+                raise ValueError(f"its weights lack {min(known, key=known.__getitem__)}")
         return model
 
     # Without modules.json, an embedder would be given mean pooling, and no error.
-    witness = "modules.json" if kind == "SentenceTransformer" else "tokenizer_config.json"
+    witness = "modules.json" if role == "embedder" else "tokenizer_config.json"
     model = load_pretrained(name, role, read, witness)
     accelerate(model)
     return model
@@ -84,8 +103,7 @@ def usable_device(torch: Any, device: str | None) -> str:
 
 def check_tokenizer(tokenizer: Any) -> None:
     """Without its files, transformers makes a tokenizer that reads every word as unknown."""
-    backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
-    if backend.get_vocab_size() <= len(backend.get_added_tokens_decoder()) + 1:
+    if len(tokenizer.get_vocab()) <= len(getattr(tokenizer, "added_tokens_decoder", ())) + 1:
         raise ValueError("it has no tokenizer files")
 
 

@@ -68,7 +68,12 @@ def _revision(name: str) -> str:
 def _open(name: str, dtype: str) -> tuple[Any, Any]:
     adapter = (Path(name).expanduser() / "adapter_config.json").is_file()
     read = functools.partial(_adapted if adapter else _read, dtype)
-    return load_pretrained(name, "text generation model", read, "tokenizer_config.json")
+    tokenizer, module = load_pretrained(
+        name, "text generation model", read, "tokenizer_config.json"
+    )
+    if not Path(name).expanduser().is_dir():
+        module.name_or_path = name  # An adapter records this, and not a folder in the hub's cache.
+    return tokenizer, module
 
 
 def _adapted(dtype: str, folder: str, **_: bool) -> tuple[Any, Any]:
@@ -92,4 +97,8 @@ def _read(dtype: str, source: str, **hub: bool) -> tuple[Any, Any]:
     if missing := report["missing_keys"]:  # They would be filled with random numbers.
         raise ValueError(f"its weights lack {min(missing)}")
     check_tokenizer(tokenizer := transformers.AutoTokenizer.from_pretrained(source, **hub))
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise ValueError("it has no tokenizer.json")
+    if tokenizer.eos_token_id is None and module.generation_config.eos_token_id is None:
+        raise ValueError("it has no token that ends a text")
     return tokenizer, module

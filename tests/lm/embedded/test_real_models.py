@@ -1,6 +1,7 @@
 import json
 
 import pytest
+import torch
 
 from promptflow_icl.errors import LMError
 from promptflow_icl.lm.connect import connect
@@ -22,26 +23,37 @@ def flan():
         yield lm
 
 
-def test_a_chat_model_answers_as_transformers_does(together):
-    from transformers import AutoModelForCausalLM, AutoTokenizer
+@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "google/flan-t5-small"])
+def test_greedy_output_is_that_of_transformers_alone_batched_and_cached(together, name):
+    import transformers
 
-    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
-    tokenizer = AutoTokenizer.from_pretrained(name)
-    questions = ["What is the capital of France?", STORY.format("São Paulo")]
-    expected = []
-    for question in questions:
-        turns = [{"role": "user", "content": question}]
-        inputs = tokenizer.apply_chat_template(
-            turns, add_generation_prompt=True, return_tensors="pt"
-        )
-        output = model.generate(**inputs, max_new_tokens=10, do_sample=False)[0]
-        expected.append(tokenizer.decode(output[inputs.input_ids.shape[1] :], True))
-    with connect(f"hf:{name}", device="cpu") as lm:
-        prompts = [Prompt(messages=(Message("user", question),)) for question in questions]
-        replies = together(lm, [Request(prompt=prompt, max_tokens=10) for prompt in prompts])
-        assert [reply.completions[0].text for reply in replies] == expected
-        assert text(lm, prompts[0], constraint=Constraint(choice=("Lyon", "Paris"))) == "Paris"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    chat = bool(tokenizer.chat_template)
+    kind = transformers.AutoModelForCausalLM if chat else transformers.AutoModelForSeq2SeqLM
+    model = kind.from_pretrained(name, dtype="float32")
+    lead = "Answer the following question in a whole sentence, and give a reason. " * 3
+    texts = [lead + "Where is Paris?", lead + "Why do cats purr so?", "Describe the sea."]
+    requests, expected = [], []
+    for content in texts:
+        if chat:
+            turns = [{"role": "user", "content": content}]
+            inputs = tokenizer.apply_chat_template(turns, add_generation_prompt=True)
+        ids = torch.tensor([(inputs if chat else tokenizer(content)).input_ids])
+        [output] = model.generate(ids, max_new_tokens=8, do_sample=False)
+        expected.append(tokenizer.decode(output[ids.shape[1] * chat :], True))
+        prompt = Prompt(messages=(Message("user", content),)) if chat else Prompt(content)
+        requests.append(Request(prompt=prompt, max_tokens=8))
+    assert len(set(expected)) == 3
+    with connect(f"hf:{name}", device="cpu", precision="float32") as lm:
+        # Alone and cold; two that share a tree; all, padded; alone from the prefix cache.
+        for batch in [0], [1, 0], [2, 1, 0, 2, 2, 2, 2, 2], [1]:
+            replies = together(lm, [requests[number] for number in batch])
+            assert [r.completions[0].text for r in replies] == [expected[n] for n in batch]
+        # An adapter that is trained on the model records this.
+        assert lm._loaded().model.network.module.name_or_path == name
+        asked = Prompt(messages=(Message("user", "What is the capital of France?"),))
+        choice = Constraint(choice=("Lyon", "Paris"))
+        assert not chat or text(lm, asked, constraint=choice) == "Paris"
 
 
 def test_a_base_model_continues_to_its_stop():
