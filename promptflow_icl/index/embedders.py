@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from promptflow_icl.errors import DefinitionError, LMError, needs_extra
 from promptflow_icl.lm.pretrained import load_encoder
+from promptflow_icl.lm.turns import encodable
 from promptflow_icl.lm.worker import Job, Worker, compute
 from promptflow_icl.types import Embedder, Vectors
 
@@ -59,7 +60,7 @@ class TextEmbedder(ABC):
             import numpy as np
         if not texts:
             return np.empty((0, 0), np.float32)
-        split = [self._windows(well_formed(text)) for text in texts]
+        split = [self._windows(encodable(text)) for text in texts]
         pieces, weights = zip(*(window for windows in split for window in windows), strict=True)
         vectors = np.asarray(self._encode(list(pieces), role), np.float32)
         if vectors.ndim != 2 or len(vectors) != len(pieces) or not np.isfinite(vectors).all():
@@ -124,7 +125,7 @@ class _Model(TextEmbedder):
         return int(min(self._loaded.max_seq_length or 512, 2**15)) - taken
 
     def count_tokens(self, text: str) -> int:
-        return len(self._tokenizer.encode(well_formed(text), add_special_tokens=False))
+        return len(self._tokenizer.encode(encodable(text), add_special_tokens=False))
 
     def _windows(self, text: str) -> list[Window]:
         spans, room = (
@@ -165,7 +166,7 @@ class _Served(TextEmbedder):
         return (self._server.max_tokens or 512) - len(self.prefixes["passage"])
 
     def count_tokens(self, text: str) -> int:
-        return self._server.count_tokens(well_formed(text))
+        return self._server.count_tokens(encodable(text))
 
     def _windows(self, text: str) -> list[Window]:
         size = len(text.encode())
@@ -215,7 +216,7 @@ def load_embedder(spec: EmbedderSpec = DEFAULT_EMBEDDER, device: str | None = No
     """
     if isinstance(spec, TextEmbedder):
         return spec
-    if isinstance(spec, str) and not is_url(spec):
+    if isinstance(spec, str) and not spec.lower().startswith(("http://", "https://")):
         return _shared_model(str(Path(spec).resolve()) if Path(spec).is_dir() else spec, device)
     if hasattr(spec, "embed_passages") and hasattr(spec, "embed_queries"):
         return _Given(spec)
@@ -233,15 +234,6 @@ def load_embedder(spec: EmbedderSpec = DEFAULT_EMBEDDER, device: str | None = No
 
 
 _shared_model = functools.cache(_Model)
-
-
-def is_url(spec: str) -> bool:
-    return spec.lower().startswith(("http://", "https://"))
-
-
-def well_formed(text: str) -> str:
-    """The text without lone surrogates, which JSON lets in and no tokenizer or database takes."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def _prefixes(name: str, prompts: dict[str, str | None]) -> dict[Role, str]:

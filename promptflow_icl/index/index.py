@@ -16,11 +16,12 @@ from typing import TYPE_CHECKING, Any
 from promptflow_icl.errors import DataError, DefinitionError
 from promptflow_icl.files import PathLike
 from promptflow_icl.index.corpus import Corpus
-from promptflow_icl.index.embedders import EmbedderSpec, TextEmbedder, load_embedder, well_formed
+from promptflow_icl.index.embedders import EmbedderSpec, TextEmbedder, load_embedder
 from promptflow_icl.index.manifest import MANIFEST, Manifest, Report, require_manifest
 from promptflow_icl.index.moving import check_sources, locate_sources
 from promptflow_icl.index.recipe import Recipe
 from promptflow_icl.index.rerank import Reranker
+from promptflow_icl.lm.turns import encodable
 from promptflow_icl.types import Passage
 
 # The modules that need numpy, FAISS and tantivy are imported on first use.
@@ -168,7 +169,7 @@ class Index:
         if not (k and query.strip() and len(corpus)):
             return []
         reranker = None if name == "none" else Reranker(name, self._folder.device)
-        return list(rank(corpus, well_formed(query), min(int(k), len(corpus)), reranker))
+        return list(rank(corpus, encodable(query), min(int(k), len(corpus)), reranker))
 
     def where(self, /, **metadata: object) -> Index:
         """A view of the passages with these values of `source`, `title` or metadata.

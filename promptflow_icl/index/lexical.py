@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from promptflow_icl.errors import needs_extra
-from promptflow_icl.index.embedders import well_formed
+from promptflow_icl.lm.turns import encodable
 from promptflow_icl.types import Passage
 
 with needs_extra("An index"):
@@ -58,7 +58,7 @@ def terms(text: str) -> list[str]:
 def _spaced(text: str) -> str:
     """The text with every term set off by spaces or punctuation."""
     if not text.isascii():
-        bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", well_formed(text)).casefold())
+        bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", encodable(text)).casefold())
         text = _UNSPACED.sub(_characters_and_pairs, unicodedata.normalize("NFC", bare))
     if any(map(text.__contains__, "_/+#")):
         # HTTP/2 is found by its parts, and better still as a whole.
@@ -77,7 +77,7 @@ def tag(key: str, value: object) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     text = json.dumps(value) if value is None or isinstance(value, bool) else str(value)
-    term = well_formed(f"{key}\0{text}")
+    term = encodable(f"{key}\0{text}")
     return term if len(term) < 200 else hashlib.sha256(term.encode()).hexdigest()
 
 

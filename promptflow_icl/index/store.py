@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from promptflow_icl.index.document import Chunk, Skipped
-from promptflow_icl.index.embedders import well_formed
 from promptflow_icl.index.links import title_key
 from promptflow_icl.index.manifest import damaged
 from promptflow_icl.index.vectors import text_key
+from promptflow_icl.lm.turns import encodable
 from promptflow_icl.types import Passage
 
 # The file is a draft until the manifest names it, so it needs no journal.
@@ -66,13 +66,13 @@ class StoreWriter:
 
     def _values(self, chunk: Chunk) -> tuple[object, ...]:
         passage = chunk.passage
-        self.keys.append(text_key(well_formed(str(passage))))
+        self.keys.append(text_key(encodable(str(passage))))
         if self.on_progress and len(self.keys) % 100 == 0:
             self.on_progress(100)
         ends = _dump([chunk.anchors, chunk.links]) if chunk.anchors or chunk.links else None
         metadata = _dump(dict(passage.metadata)) if passage.metadata else None
-        texts = map(well_formed, (passage.id, passage.title, passage.text, passage.source))
-        key = well_formed(title_key(passage.title))
+        texts = map(encodable, (passage.id, passage.title, passage.text, passage.source))
+        key = encodable(title_key(passage.title))
         return len(self.keys) - 1, key, ends, *texts, metadata
 
     def record(self, name: str, file: StoredFile) -> None:
@@ -161,7 +161,7 @@ class Store:
 
 
 def _dump(value: object) -> str:
-    return well_formed(json.dumps(value, ensure_ascii=False, default=str))
+    return encodable(json.dumps(value, ensure_ascii=False, default=str))
 
 
 def _passage(id: str, title: str, text: str, source: str, metadata: str | None) -> Passage:
