@@ -1,8 +1,10 @@
 """Where a torch model runs, in which precision, and how it is laid out for speed."""
 
-import contextvars
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Literal, TypeAlias, get_args
 
 from promptflow_icl.errors import DefinitionError, needs_extra
@@ -10,8 +12,7 @@ from promptflow_icl.errors import DefinitionError, needs_extra
 Precision: TypeAlias = Literal["float32", "mixed", "bfloat16"]
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 
-# While this is set, a model in mixed precision computes in float32.
-exact = contextvars.ContextVar("exact", default=False)
+_exact = ContextVar("exact", default=False)
 
 # vLLM claims most of a GPU. With less than this free, a small model is safer on the CPU.
 _FREE_GPU_BYTES = 2 * 2**30
@@ -53,6 +54,16 @@ def asked_precision() -> Precision | None:
     return next((precision for precision in PRECISIONS if precision == name), None)
 
 
+@contextmanager
+def exactly() -> Iterator[None]:
+    """Within this, a model in mixed precision computes in float32."""
+    before = _exact.set(True)
+    try:
+        yield
+    finally:
+        _exact.reset(before)
+
+
 def accelerate(module: Any, precision: Precision | None = None) -> str:
     """Make a torch model fast for inference, in place, on the device where it is.
 
@@ -63,7 +74,7 @@ def accelerate(module: Any, precision: Precision | None = None) -> str:
 
     first = next(module.eval().parameters())
     precision = precision or asked_precision()
-    mixed = precision != "float32" if precision else _has_bfloat16(torch, first.device)
+    mixed = precision != "float32" if precision else has_bfloat16(torch, first.device)
     mixed = mixed and first.dtype == torch.float32
     packs = not mixed and first.is_cpu and first.dtype == torch.float32
     packs = packs and torch.backends.mkldnn.is_available()
@@ -81,7 +92,7 @@ def accelerate(module: Any, precision: Precision | None = None) -> str:
     return "mixed" if mixed else str(first.dtype).removeprefix("torch.")
 
 
-def _has_bfloat16(torch: Any, device: Any) -> bool:
+def has_bfloat16(torch: Any, device: Any) -> bool:
     if device.type == "cuda":
         return bool(torch.cuda.get_device_capability(device) >= (8, 0))
     return bool(device.type == "cpu" and torch.cpu._is_avx512_bf16_supported())
@@ -91,29 +102,28 @@ def _mix(layer: Any, weight: Any) -> None:
     """Only the product is in bfloat16. Sums, norms, attention and logits stay in float32."""
     from torch.nn.functional import linear
 
-    if len(weight) < _NARROW:
-        return
-    whole, half, bias = layer.forward, weight.bfloat16().contiguous(), layer.bias
+    half, bias = weight.bfloat16().contiguous(), layer.bias
 
     def forward(inputs: Any) -> Any:
-        if exact.get():
-            return whole(inputs)
+        if _exact.get():
+            return linear(inputs, weight, bias)
         product = linear(inputs.bfloat16(), half).float()
         return product if bias is None else product + bias
 
-    layer.forward = forward
+    if len(weight) >= _NARROW:
+        layer.forward = forward
 
 
 def _pack(layer: Any) -> None:
     """Lay the weights out for oneDNN once, and not at every product."""
     import torch
 
-    whole, dnn = layer.forward, torch.ops.mkldnn
-    packed = dnn._reorder_linear_weight(layer.weight.data, 256)
+    weight, bias = layer.weight.data, layer.bias
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, 256)
 
     def forward(inputs: Any) -> Any:
         if torch.is_grad_enabled() or inputs.shape[:-1].numel() < _FEW_TOKENS:
-            return whole(inputs)
-        return dnn._linear_pointwise(inputs, packed, layer.bias, "none", [], "")
+            return torch.nn.functional.linear(inputs, weight, bias)
+        return torch.ops.mkldnn._linear_pointwise(inputs, packed, bias, "none", [], "")
 
     layer.forward = forward

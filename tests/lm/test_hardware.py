@@ -16,7 +16,7 @@ def encoder(monkeypatch):
     [(False, None, "float32"), (True, None, "mixed"), (True, "float32", "float32")],
 )
 def test_bfloat16_is_used_only_where_it_is_native(encoder, monkeypatch, native, asked, used):
-    monkeypatch.setattr(hardware, "_has_bfloat16", lambda *_: native)
+    monkeypatch.setattr(hardware, "has_bfloat16", lambda *_: native)
     inputs = torch.randn(2, 5, 512)
     with torch.inference_mode():
         before = encoder(inputs)

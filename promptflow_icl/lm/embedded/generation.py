@@ -1,8 +1,6 @@
 """Generation: the samples of many requests, decoded together."""
 
 import functools
-import json
-import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,9 +14,7 @@ from promptflow_icl.lm.embedded.batches import Prefill
 from promptflow_icl.lm.embedded.grammar import Grammars, Guide
 from promptflow_icl.lm.embedded.model import Model
 from promptflow_icl.lm.embedded.scoring import search_beams, split_candidates
-from promptflow_icl.lm.embedded.spelling import Speller
 from promptflow_icl.lm.embedded.tree import families
-from promptflow_icl.lm.hardware import exact
 from promptflow_icl.lm.transcript import THINK, THINKING_ROOM, Transcript
 from promptflow_icl.lm.worker import Job
 from promptflow_icl.types import Completion, Reply, Request, Usage
@@ -78,7 +74,7 @@ class Generator:
             task.warning = speller.check(request.prompt.essential)
             task.notes = speller.notes(str(request.prompt))
             if constraint and constraint.choice:
-                task.choices = _spell_choices(speller, constraint.choice)
+                task.choices = speller.spell_choices(constraint.choice)
                 constraint = replace(constraint, choice=tuple(task.choices))
         if constraint:
             task.matcher = self.grammars.compile(constraint)
@@ -102,11 +98,7 @@ class Generator:
             for job in group:
                 job.item.started = time.monotonic()
             pairs = [(job.item.tokens, rest) for job in group for rest in job.item.rests]
-            previous = exact.set(True)
-            try:
-                scored = network.likelihoods(pairs, lambda: any(list(map(_wanted, group))))  # noqa: B023
-            finally:
-                exact.reset(previous)
+            scored = network.likelihoods(pairs, functools.partial(_any_wanted, group))
             logprobs = iter(scored or ())
             for job in group if scored else ():
                 task = job.item
@@ -126,7 +118,8 @@ class Generator:
             if request.beams > 1:
                 self._search(job)
                 continue
-            if not _wanted(job) or not (read := network.read(task.tokens, lambda: _wanted(job))):  # noqa: B023
+            wanted = functools.partial(_wanted, job)
+            if not wanted() or not (read := network.read(task.tokens, wanted)):
                 continue
             count = request.n if request.temperature > 0 else 1
             task.samples = [_Sample(self, job, number) for number in range(count)]
@@ -142,7 +135,7 @@ class Generator:
         task, wanted = job.item, functools.partial(_wanted, job)
         best, usage = search_beams(self.model, task.request, task.tokens, task.room, wanted)
         if speller := self.model.vocabulary.speller:
-            best = replace(best, text=_respell(speller, task, best.text))
+            best = replace(best, text=speller.respell(best.text, task.request, task.choices))
         job.finish(Reply((best,), usage, notes=task.notes))
 
     def _decode(self, rows: list[tuple["_Sample", Prefill]]) -> None:
@@ -222,7 +215,8 @@ class _Sample:
         task = self._job.item
         completion = self._transcript.finish(cut)
         if speller := self._words.speller:
-            completion = replace(completion, text=_respell(speller, task, completion.text))
+            text = speller.respell(completion.text, task.request, task.choices)
+            completion = replace(completion, text=text)
             if self._on_text and completion.text:
                 self._on_text(completion.text)
         self.completion = completion
@@ -239,33 +233,5 @@ def _wanted(job: Job[Task, Reply]) -> bool:
     return not job.future.done()
 
 
-def _spell_choices(speller: Speller, choices: Sequence[str]) -> dict[str, str]:
-    spelled = {speller.spell(choice): choice for choice in choices}
-    speller.check(" ".join(choices))
-    if len(spelled) < len(set(choices)):
-        raise LMError(f"This model cannot tell the choices {choices} apart. Use another model.")
-    return {spelling.lstrip(" "): choice for spelling, choice in spelled.items()}
-
-
-def _respell(speller: Speller, task: Task, text: str) -> str:
-    prompt, constraint = str(task.request.prompt), task.request.constraint
-    if constraint is None:
-        return speller.restore(text, prompt)
-    if constraint.json is None:
-        restored = task.choices.get(text) or speller.restore(text, prompt)
-        return restored if task.choices or _matches(constraint.regex, restored) else text
-    schema = json.dumps(dict(constraint.json), ensure_ascii=False)
-
-    def string(found: re.Match[str]) -> str:
-        if found[0] in schema or "\\" in found[0]:  # A name or a constant is already right.
-            return found[0]
-        return json.dumps(speller.restore(found[0][1:-1], prompt), ensure_ascii=False)
-
-    return re.sub(r'"(?:[^"\\]|\\.)*"', string, text)
-
-
-def _matches(pattern: str | None, text: str) -> bool:
-    try:
-        return bool(pattern and re.fullmatch(pattern, text))
-    except re.error:  # llguidance reads a wider syntax than Python does.
-        return False
+def _any_wanted(jobs: Sequence[Job[Task, Reply]]) -> bool:
+    return sum(map(_wanted, jobs)) > 0  # Each is asked, so that each ends at its deadline.

@@ -11,7 +11,7 @@ import transformers
 from promptflow_icl.errors import DefinitionError
 from promptflow_icl.lm.embedded.network import Network
 from promptflow_icl.lm.embedded.vocabulary import Vocabulary
-from promptflow_icl.lm.hardware import Precision, accelerate, asked_precision
+from promptflow_icl.lm.hardware import Precision, accelerate, asked_precision, has_bfloat16
 from promptflow_icl.lm.pretrained import (
     SAFE_WEIGHTS,
     check_tokenizer,
@@ -40,7 +40,8 @@ def load(
 ) -> Model:
     device, precision = usable_device(torch, device), precision or asked_precision()
     # A GPU's memory is scarce, so there a model stays as it was published.
-    usual = "auto" if device.startswith("cuda") and not precision else "float32"
+    published = device.startswith("cuda") and has_bfloat16(torch, torch.device(device))
+    usual = "auto" if published and not precision else "float32"
     tokenizer, module = _open(name, "bfloat16" if precision == "bfloat16" else usual)
     used = accelerate(module.to(device), precision)
 

@@ -17,7 +17,7 @@ from promptflow_icl.lm.embedded.batches import Branched, Padded, Prefill, Separa
 from promptflow_icl.lm.embedded.prefixes import PrefixCache, States
 from promptflow_icl.lm.embedded.seq2seq import Decoding, fold_cross_attention
 from promptflow_icl.lm.embedded.tree import Tree, families
-from promptflow_icl.lm.hardware import exact
+from promptflow_icl.lm.hardware import exactly
 
 _PREFIX_BYTES = 384 * 2**20
 _CPU_BATCH_BYTES = 768 * 2**20
@@ -52,17 +52,16 @@ class Network:
             and not self.seq2seq
         )
         # The token that an encoder-decoder's reply starts from.
-        self.start: int = module.generation_config.decoder_start_token_id or 0
+        usual = module.generation_config
+        starts = (usual.decoder_start_token_id, usual.bos_token_id, 0)
+        self.start: int = next(token for token in starts if token is not None)
         if module.config.model_type in ("t5", "mt5"):
             for block in module.decoder.block:
                 fold_cross_attention(block.layer[1].EncDecAttention)
         self._chunk = _CHUNK if self.device.type == "cpu" else _GPU_CHUNK
+        self._prefixes = PrefixCache(_PREFIX_BYTES)
         # Likelihoods are exact, so they may not start from states that were rounded.
-        self._caches = [PrefixCache(_PREFIX_BYTES) for _ in range(1 + mixed)]
-
-    @property
-    def _prefixes(self) -> PrefixCache:
-        return self._caches[-1 if exact.get() else 0]
+        self._exact_prefixes = PrefixCache(_PREFIX_BYTES) if mixed else self._prefixes
 
     def batch_bytes(self) -> int:
         """The memory that the states of one batch may take."""
@@ -70,14 +69,17 @@ class Network:
             return int(torch.cuda.mem_get_info(self.device)[0]) // 2
         return _CPU_BATCH_BYTES
 
-    def read(self, tokens: list[int], wanted: Callable[[], bool]) -> Prefill | None:
+    def read(
+        self, tokens: list[int], wanted: Callable[[], bool], exact: bool = False
+    ) -> Prefill | None:
         """Run the prompt through the model. None if it stopped being `wanted` on the way."""
         if self.seq2seq:
             encoded = self.module.get_encoder()(input_ids=self.tensor([tokens]))
             return Prefill(tokens, None, [encoded.last_hidden_state[0]])
 
+        prefixes = self._exact_prefixes if exact else self._prefixes
         # The last token is always run, for its logits.
-        known = self._prefixes.find(tokens[:-1])
+        known = prefixes.find(tokens[:-1])
         cache = _cache(known) if self._plain else DynamicCache(config=self.module.config)
         chunk = self._chunk if self._plain else len(tokens)
         for start in range(known[0].shape[-2] if known else 0, len(tokens), chunk):
@@ -86,7 +88,7 @@ class Network:
             [logits] = self.forward([tokens[start : start + chunk]], cache)
         if not self._plain:
             return Prefill(tokens, logits, [], cache)
-        self._prefixes.add(tokens, _states(cache))
+        prefixes.add(tokens, _states(cache))
         return Prefill(tokens, logits, _states(cache))
 
     def fits(self, rows: Sequence[Prefill], budget: int) -> bool:
@@ -105,6 +107,7 @@ class Network:
             return Branched(self, rows)
         return Padded(self, rows) if self._plain else Separate(self, rows)
 
+    @exactly()
     def likelihoods(
         self, pairs: Sequence[tuple[list[int], list[int]]], wanted: Callable[[], bool]
     ) -> list[tuple[float, ...]] | None:
@@ -133,7 +136,7 @@ class Network:
             for path, (prompt, rest) in zip(tree.paths, pairs, strict=True)
         ]
         steps = sorted({step for own in asked for step in own})
-        cache = _cache(self._prefixes.find(sequences[0][: steps[0][0]]))
+        cache = _cache(self._exact_prefixes.find(sequences[0][: steps[0][0]]))
         found: dict[tuple[int, int], float] = {}
         for start in range(cache.get_seq_length(), len(tree.tokens), 2 * _CHUNK):
             if not wanted():
@@ -146,14 +149,14 @@ class Network:
             rows = [bisect_left(kept, slot - start) for slot, _ in here]
             found.update(zip(here, logprobs[rows, [t for _, t in here]].tolist(), strict=True))
         first = [state[..., : len(sequences[0]), :] for state in _states(cache)]
-        self._prefixes.add(sequences[0], first)
+        self._exact_prefixes.add(sequences[0], first)
         return [[found[step] for step in own] for own in asked]
 
     def _score_rows(
         self, pairs: Sequence[tuple[list[int], list[int]]], wanted: Callable[[], bool]
     ) -> list[list[float]] | None:
         """For models that take no tree: their one prompt is read, then the rests as a batch."""
-        if (read := self.read(pairs[0][0], wanted)) is None:
+        if (read := self.read(pairs[0][0], wanted, exact=True)) is None:
             return None
         rests = [rest for _, rest in pairs]
         width = max(map(len, rests))

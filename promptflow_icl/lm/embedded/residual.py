@@ -12,6 +12,7 @@ import torch
 from promptflow_icl.errors import LMError
 from promptflow_icl.lm.embedded.model import Model
 from promptflow_icl.lm.embedded.vocabulary import Vocabulary
+from promptflow_icl.lm.hardware import exactly
 from promptflow_icl.lm.worker import compute
 from promptflow_icl.types import Prompt
 
@@ -49,7 +50,7 @@ class ResidualStream:
         size = max(_BATCH_TOKENS // max(map(len, rows)), 1)
         parts = []
         for span in (slice(start, start + size) for start in range(0, len(rows), size)):
-            with compute, torch.inference_mode():
+            with compute, exactly(), torch.inference_mode():
                 parts.append(
                     self._pass(rows[span], ends[span], patch and (patch[0], patch[1][span]))
                 )

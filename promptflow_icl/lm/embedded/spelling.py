@@ -1,11 +1,13 @@
 """For vocabularies with gaps, like flan-t5's: spell a prompt for it, and its answer back."""
 
+import json
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 
 from promptflow_icl.errors import LMError
+from promptflow_icl.types import Request
 
 _UNKNOWN = "<unk>"
 _GAP = "\ufffd"
@@ -65,6 +67,31 @@ class Speller:
             raise LMError(f"{problem}, which spoils over a fifth of it. {advice}")
         return f"{problem}, and answers without those characters. {advice}"
 
+    def spell_choices(self, choices: Sequence[str]) -> dict[str, str]:
+        """The choices, by the spelling that the model can write."""
+        spelled = {self.spell(choice): choice for choice in choices}
+        self.check(" ".join(choices))
+        if len(spelled) < len(set(choices)):
+            raise LMError(f"This model cannot tell the choices {choices} apart. Use another model.")
+        return {spelling.lstrip(" "): choice for spelling, choice in spelled.items()}
+
+    def respell(self, text: str, request: Request, choices: Mapping[str, str]) -> str:
+        """A reply as the prompt spells it, as far as its constraint allows."""
+        prompt, constraint = str(request.prompt), request.constraint
+        if constraint is None:
+            return self.restore(text, prompt)
+        if constraint.json is None:
+            restored = choices.get(text) or self.restore(text, prompt)
+            return restored if choices or _matches(constraint.regex, restored) else text
+        schema = json.dumps(dict(constraint.json), ensure_ascii=False)
+
+        def string(found: re.Match[str]) -> str:
+            if found[0] in schema or "\\" in found[0]:  # A name or a constant is already right.
+                return found[0]
+            return json.dumps(self.restore(found[0][1:-1], prompt), ensure_ascii=False)
+
+        return re.sub(r'"(?:[^"\\]|\\.)*"', string, text)
+
     def restore(self, answer: str, prompt: str) -> str:
         """`answer` as the prompt spells it: as one span if it is one, or else word by word."""
         prompt = unicodedata.normalize("NFC", prompt)
@@ -116,6 +143,13 @@ class Speller:
         near = "".join(_NEAREST.get(part, part) for part in parts if not _is_accent(part))
         # Only Latin letters lose their accents: Russian й is not an accented и.
         return near if near.isascii() and all(map(self._reads, near)) else None
+
+
+def _matches(pattern: str | None, text: str) -> bool:
+    try:
+        return bool(pattern and re.fullmatch(pattern, text))
+    except re.error:  # llguidance reads a wider syntax than Python does.
+        return False
 
 
 def _is_accent(character: str) -> bool:
