@@ -13,7 +13,7 @@ from promptflow_icl.assistant.conversation import Exchange
 from promptflow_icl.assistant.documents import open_documents
 from promptflow_icl.assistant.evidence import Evidence, is_about, weigh
 from promptflow_icl.assistant.prose import is_latin, names
-from promptflow_icl.assistant.questions import leans, wants_phrase
+from promptflow_icl.assistant.questions import leans, points, wants_phrase
 from promptflow_icl.assistant.support import Supported, is_refusal
 from promptflow_icl.core.define import program
 from promptflow_icl.core.draft import digest
@@ -27,10 +27,14 @@ from promptflow_icl.index.rerank import Reranker, Scorer
 from promptflow_icl.search.retrieve import retrieve
 from promptflow_icl.types import Message, Passage, Retriever
 
+Reader = Step[[list[Passage], str], str]
+
 MAX_QUESTION = 10_000
 _JUDGED = 3
 # With this much over `min_score`, the evidence outweighs a small model's doubt, or the history.
 _SURE = 4.0
+# This far under it, a reader that finds a phrase outweighs the judge.
+_DOUBTFUL = 2.0
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,7 @@ class Assistant:
         judge: Scorer | EllipsisType | None = ...,
         search: SearchStrategy | None = None,
         rewrite: Step[[str, str], str] = steps.rewrite,
-        read: Step[[list[Passage], str], str] | None = None,
+        read: Reader | None = None,
     ) -> None:
         self.index = open_documents(index) if isinstance(index, str | os.PathLike) else index
         self.instruction = instruction
@@ -94,11 +98,11 @@ class Assistant:
         instruction, exchanges = conversation.read_history(history)
         instruction = f"{self.instruction}\n{instruction}".strip()
         found = self.find(question.strip(), exchanges)
-        answer = None
-        if found.score >= self.min_score:
-            extracts = self.extract and current_lm().info.mode != "chat"
-            with within(instruction=instruction):
-                answer = self._extracted(found) if extracts else self._written(found, instruction)
+        with within(instruction=instruction):
+            if self.extract and current_lm().info.mode != "chat":
+                answer = self._extracted(found, self.extract)
+            else:
+                answer = self._written(found, instruction)
         if answer is None:
             nearest = tuple(each.citation() for each in found.evidence)
             answer = Answer(None, nearest=nearest, query=found.query)
@@ -112,48 +116,59 @@ class Assistant:
         passages = self.search(question)
         if not exchanges:
             return self._judged(question, passages)
-        topic = conversation.topic(exchanges)
         if leans(question):
-            return self._followed(question, passages, topic)
+            query = self._standalone(question, exchanges)
+            # The question's own passages stay, so a model's query cannot make the search worse.
+            return self._judged(query, conversation.fused(self.search(query), passages))
         alone = self._judged(question, passages)
-        if names(question) or alone.score >= self.min_score + _SURE:
+        is_clear = alone.score >= self.min_score + (0 if names(question) else _SURE)
+        if is_clear and not points(question):
             return alone
-        joined = self._followed(question, passages, topic)
+        query = self._standalone(question, exchanges)
         # The old topic always finds its own passages. They must suit the question itself too.
-        best = [each.passage for each in joined.evidence[:1]]
-        if joined.score <= alone.score or not is_about(best[0], question):
-            return alone
-        return joined if self._judged(question, best).score > alone.score - quoting.CLOSE else alone
+        suitable = [passage for passage in self.search(query) if is_about(passage, question)]
+        joined = self._judged(query, conversation.fused(suitable, passages))
+        if suitable and joined.score > alone.score:
+            plain = self._judged(question, [joined.evidence[0].passage])
+            if plain.score > alone.score - quoting.CLOSE:
+                return joined
+        return replace(alone, passages=conversation.fused(passages, suitable))
 
-    def _followed(self, question: str, own: list[Passage], topic: Sequence[Exchange]) -> Found:
-        said, query = " ".join(filter(None, sum(topic, ()))), ""
+    def _standalone(self, question: str, exchanges: Sequence[Exchange]) -> str:
+        topic = conversation.topic(exchanges)
+        said = " ".join(filter(None, sum(topic, ())))
         if current_lm().info.mode != "seq2seq" or is_latin(f"{said} {question}"):
             with suppress(ParseError):
-                query = self.rewrite(said, question)
-        if not conversation.is_faithful(query, question, topic):
-            query = conversation.with_topic(question, topic)
-        # A model's query never takes the question's place, so it cannot make the search worse.
-        return self._judged(query, conversation.fused(self.search(query), own))
+                if conversation.is_faithful(query := self.rewrite(said, question), question, said):
+                    return query
+        return conversation.with_topic(question, exchanges)
 
     def _judged(self, query: str, passages: Sequence[Passage]) -> Found:
         return Found(query, passages, weigh(query, passages[:_JUDGED], self.judge))
 
-    def _extracted(self, found: Found) -> Answer | None:
+    def _quoted(self, found: Found) -> Answer | None:
+        held = [each for each in found.evidence if each.score >= self.min_score]
+        return quoting.excerpt(found.query, held) if held else None
+
+    def _extracted(self, found: Found, extract: Reader) -> Answer | None:
         """A model that cannot write prose picks a phrase. The rest is quoted."""
-        evidence = [each for each in found.evidence if each.score >= self.min_score]
-        if self.extract and wants_phrase(found.query):
-            close = [each for each in evidence if each.score > found.score - quoting.CLOSE][:2]
+        if wants_phrase(found.query) and found.score >= self.min_score - _DOUBTFUL:
+            close = [each for each in found.evidence if each.score > found.score - quoting.CLOSE]
             with suppress(ParseError):
-                written = self.extract([each.passage for each in close], found.query)
+                written = extract([each.passage for each in close[:2]], found.query)
                 if is_refusal(written) and found.score < self.min_score + _SURE:
                     return None
-                if answer := quoting.phrase(written, found.query, close):
+                if answer := quoting.phrase(written, found.query, close[:2]):
                     return answer
-        return quoting.excerpt(found.query, evidence)
+        return self._quoted(found)
 
     def _written(self, found: Found, instruction: str) -> Answer | None:
         """A chat model writes. Where it strays from the passages, they speak for themselves."""
-        evidence = [*found.evidence, *weigh(found.query, found.passages[_JUDGED:], None)]
+        if (quoted := self._quoted(found)) is None:
+            return None
+        judged = [each.passage for each in found.evidence]
+        others = [passage for passage in found.passages if passage not in judged]
+        evidence = [*found.evidence, *weigh(found.query, others, None)]
         context = [_as_data(each.passage) for each in evidence]
         reply = Supported(found.query, evidence, instruction)
         try:
@@ -170,8 +185,6 @@ class Assistant:
             return None
         if reply.is_whole:
             return Answer(reply.text, reply.citations(), query=found.query)
-        held = [each for each in found.evidence if each.score >= self.min_score]
-        quoted = quoting.excerpt(found.query, held)
         if not reply.text:
             return quoted
         cited = {each.text: each for each in (*reply.citations(), *quoted.citations)}

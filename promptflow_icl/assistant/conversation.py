@@ -3,7 +3,6 @@
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
-from itertools import chain
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -17,7 +16,7 @@ from promptflow_icl.types import Message, Passage
 Exchange = tuple[str, str]
 
 _MESSAGES = TypeAdapter(list[Message])
-_TURN_CHARACTERS = 200
+_TURN_CHARACTERS, _REMEMBERED, _TOPIC_WORDS = 200, 6, 10
 
 
 def read_history(history: Sequence[Message | Mapping[str, str]]) -> tuple[str, list[Exchange]]:
@@ -47,22 +46,29 @@ def topic(exchanges: Sequence[Exchange]) -> list[Exchange]:
     return list(dict.fromkeys([openers[-1] if openers else exchanges[0], exchanges[-1]]))
 
 
-def is_faithful(rewritten: str, question: str, exchanges: Sequence[Exchange]) -> bool:
+def is_faithful(rewritten: str, question: str, conversation: str) -> bool:
     """Whether it keeps the question, and adds only what was said before."""
     old, new = keywords(question), keywords(rewritten)
-    said = keywords(" ".join(chain(*exchanges)))
+    said = keywords(conversation)
     keeps = 2 * len(old & new) >= len(old) - 1 and names(question) <= new
     invents = names(rewritten) - old - said or len(new - old - said) > 1
     return keeps and not invents and bool((new - old) & said) and len(new) <= len(old) + 8
 
 
 def with_topic(question: str, exchanges: Sequence[Exchange]) -> str:
-    """The question with the words of the one that opened its topic, for want of a rewriting."""
-    known = keywords(question)
-    words = [
-        word for word in re.findall(r"[\w./+#-]*\w", exchanges[0][0]) if keywords(word) - known
-    ]
-    return f"{question} ({' '.join(words)})" if words else question
+    """The question with its topic's words, for want of a rewriting.
+
+    Those are the words that opened the topic, and earlier ones that the latest exchange still has.
+    """
+    opener, known = topic(exchanges)[0][0], keywords(question)
+    alive = keywords(f"{opener} {' '.join(exchanges[-1])}")
+    earlier = (asked for asked, _ in reversed(exchanges[-_REMEMBERED:]))
+    words = []
+    for word in re.findall(r"[\w./+#-]*\w", " ".join([opener, *earlier])):
+        if new := keywords(word) & alive - known:
+            words.append(word)
+            known |= new
+    return f"{question} ({' '.join(words[:_TOPIC_WORDS])})" if words else question
 
 
 def fused(first: Sequence[Passage], second: Sequence[Passage]) -> list[Passage]:

@@ -17,10 +17,11 @@ _WORDY = re.compile(
 )
 _OPENS_ON = re.compile(r"(?i)\s*(?:and|but|or|so|(?:what|how) about|what else|anything else)\b")
 _PRONOUN = re.compile(
-    r"""(?ix) \b(?: he | him | his | she | her | they | them | their | its | these | those | this
-    | the\ same | it (?!\ (?:is\ )?\w+\ to\b) | (?:one|there|that) (?=\W*$)
+    r"""(?ix) \b(?: he | him | his | she | her | they | them | their | its
+    | it (?!\ (?:is\ )?\w+\ to\b) | (?:one|there|that) (?=\W*$)
     | (?:^|(?:do|does|did|is|was|of|for|about)\ ) that )\b"""
 )
+_POINTER = re.compile(r"(?i)\b(?:this|these|those|the same)\b")
 # After this many words, a pronoun most likely points into its own question.
 _OWN_SUBJECT = 3
 
@@ -39,4 +40,10 @@ def leans(question: str) -> bool:
     """Whether its own words show that it cannot be understood alone."""
     pronoun = _PRONOUN.search(question)
     points_out = pronoun and len(keywords(question[: pronoun.start()])) < _OWN_SUBJECT
-    return bool(points_out or _OPENS_ON.match(question) or not keywords(question))
+    is_bare = len(keywords(question)) <= _OWN_SUBJECT * points(question)
+    return bool(points_out or is_bare or _OPENS_ON.match(question))
+
+
+def points(question: str) -> bool:
+    """Whether it speaks of "this" thing, which the history may or may not name."""
+    return bool(_POINTER.search(question))

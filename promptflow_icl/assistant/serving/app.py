@@ -19,6 +19,7 @@ from promptflow_icl.assistant.serving.completions import ChatRequest, complete
 from promptflow_icl.assistant.serving.failures import Failure
 from promptflow_icl.assistant.serving.guard import Guard, host_name
 from promptflow_icl.assistant.serving.service import Service
+from promptflow_icl.core.define import step_of
 from promptflow_icl.core.scope import as_lm, current
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.threads import MAX_CONCURRENCY, check_count
@@ -47,7 +48,7 @@ def create_app(
     `hosts` are the names that it goes by, `queue` is the most calls under way, and `traces` is a
     folder in which to record each call for `icl report`. docs/serving.md lists the routes.
     """
-    if not isinstance(step, Step):
+    if not isinstance(step := step_of(step), Step):
         raise DefinitionError(f"Expected a step, such as assistant.ask, and got {step!r}.")
     key = check_key(key)
     check_count("queue", queue, most=MAX_CONCURRENCY)
