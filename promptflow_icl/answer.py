@@ -6,6 +6,7 @@ from typing import Self
 from promptflow_icl.types import Passage
 
 DECLINED = "I could not find that in the documents."
+NOT_ASKED = "Ask me a question about the documents."
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,10 @@ class Citation:
 
     @property
     def place(self) -> str:
-        """The file, with the page, heading or title."""
+        """The file, with the page, heading, title or row."""
         within = f"page {self.page}" if self.page else self.heading or self.title
+        if not within and self.id.startswith(f"{self.source}:"):
+            within = f"row {self.id.rpartition(':')[2]}"
         return ", ".join(dict.fromkeys(filter(None, [self.source, within])))
 
 
@@ -55,7 +58,7 @@ class Answer:
     @property
     def text(self) -> str:
         """The reply without its sources: what is streamed, and what a history holds."""
-        return DECLINED if self.answer is None else self.answer
+        return self.answer or (DECLINED if self.query else NOT_ASKED)
 
     @property
     def sources(self) -> str:

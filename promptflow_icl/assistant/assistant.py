@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -10,10 +11,10 @@ from types import EllipsisType
 from promptflow_icl.answer import Answer
 from promptflow_icl.assistant import conversation, quoting, steps
 from promptflow_icl.assistant.conversation import Exchange
-from promptflow_icl.assistant.documents import open_documents
+from promptflow_icl.assistant.documents import Documents, open_documents
 from promptflow_icl.assistant.evidence import Evidence, is_about, weigh
 from promptflow_icl.assistant.prose import is_latin, names
-from promptflow_icl.assistant.questions import leans, points, wants_phrase
+from promptflow_icl.assistant.questions import is_small_talk, leans, points, wants_phrase
 from promptflow_icl.assistant.support import Supported, is_refusal
 from promptflow_icl.core.define import program
 from promptflow_icl.core.draft import digest
@@ -23,7 +24,9 @@ from promptflow_icl.core.strategy import SearchStrategy
 from promptflow_icl.core.stream import say
 from promptflow_icl.errors import DataError, ParseError
 from promptflow_icl.files import PathLike
+from promptflow_icl.index.index import Index
 from promptflow_icl.index.rerank import Reranker, Scorer
+from promptflow_icl.lm.transcript import END_THINK
 from promptflow_icl.search.retrieve import retrieve
 from promptflow_icl.types import Message, Passage, Retriever
 
@@ -33,7 +36,7 @@ MAX_QUESTION = 10_000
 _JUDGED = 3
 # With this much over `min_score`, the evidence outweighs a small model's doubt, or the history.
 _SURE = 4.0
-# This far under it, a reader that finds a phrase outweighs the judge.
+# Within this of it, the judge is in doubt, and the reader decides.
 _DOUBTFUL = 2.0
 
 
@@ -97,19 +100,24 @@ class Assistant:
             raise DataError(f"A question may have {MAX_QUESTION:,} characters. Shorten it.")
         instruction, exchanges = conversation.read_history(history)
         instruction = f"{self.instruction}\n{instruction}".strip()
-        found = self.find(question.strip(), exchanges)
-        with within(instruction=instruction):
-            if self.extract and current_lm().info.mode != "chat":
-                answer = self._extracted(found, self.extract)
-            else:
-                answer = self._written(found, instruction)
-        if answer is None:
-            nearest = tuple(each.citation() for each in found.evidence)
-            answer = Answer(None, nearest=nearest, query=found.query)
+        answer = Answer(None)
+        if not is_small_talk(question):
+            answer = self._answered(self.find(question.strip(), exchanges), instruction)
         say(answer.text)
         return answer
 
     __call__ = ask
+
+    def _answered(self, found: Found, instruction: str) -> Answer:
+        with within(instruction=instruction):
+            if self.extract and current_lm().info.mode != "chat":
+                if instruction:
+                    warnings.warn("Only a chat model can follow an instruction.", stacklevel=2)
+                answer = self._extracted(found, self.extract)
+            else:
+                answer = self._written(found, instruction)
+        nearest = tuple(each.citation() for each in found.evidence)
+        return answer or Answer(None, nearest=nearest, query=found.query)
 
     def find(self, question: str, exchanges: Sequence[Exchange] = ()) -> Found:
         """Search for the question, and for its standalone form if it is a follow-up."""
@@ -148,7 +156,14 @@ class Assistant:
 
     def _quoted(self, found: Found) -> Answer | None:
         held = [each for each in found.evidence if each.score >= self.min_score]
-        return quoting.excerpt(found.query, held) if held else None
+
+        def section(passage: Passage) -> Sequence[Passage]:
+            index = self.index.index if isinstance(self.index, Documents) else self.index
+            if not isinstance(index, Index):
+                return found.passages
+            return index.where(source=passage.source, title=passage.title).search(passage.text)
+
+        return quoting.excerpt(found.query, held, section) if held else None
 
     def _extracted(self, found: Found, extract: Reader) -> Answer | None:
         """A model that cannot write prose picks a phrase. The rest is quoted."""
@@ -174,19 +189,21 @@ class Assistant:
         try:
             with closing(self.write.stream(context, found.query)) as pieces:
                 for piece in pieces:
+                    if piece == END_THINK:  # All before it was a thought that had no opening tag.
+                        reply = Supported(found.query, evidence, instruction)
+                        continue
                     reply.add(piece)
                     say(reply.text)
-                    if reply.ended:
+                    if reply.ended and reply.text:
                         break
             reply.add("", last=True)
         except ParseError:
             reply.ended = True
-        if reply.refused:
-            return None
         if reply.is_whole:
             return Answer(reply.text, reply.citations(), query=found.query)
         if not reply.text:
-            return quoted
+            is_doubtful = found.score < self.min_score + _DOUBTFUL
+            return None if reply.refused or is_doubtful else quoted
         cited = {each.text: each for each in (*reply.citations(), *quoted.citations)}
         text = f"{reply.text}\n\nThe documents say:\n\n{quoted.answer}"
         return Answer(text, tuple(cited.values()), query=found.query)

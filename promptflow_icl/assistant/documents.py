@@ -2,12 +2,13 @@
 
 import hashlib
 import os
+import shutil
 import time
 import warnings
 from contextlib import suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from promptflow_icl.errors import DataError
 from promptflow_icl.files import PathLike, naming
@@ -34,16 +35,13 @@ class Documents:
             raise DataError(f"{folder}: no such folder. Give an index, or a folder of documents.")
         folder = folder.resolve()
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "promptflow_icl"
-        with naming(cache):
-            # It holds a copy of the documents' text, which may be private.
-            cache.mkdir(mode=0o700, parents=True, exist_ok=True)
         name = f"{folder.name[:40]}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]}"
-        self._lock = cache / f"{name}.lock"
-        with FileLock(self._lock):
-            self.index = Index.build(folder, cache / name)
-        self._next_look = time.monotonic() + _LEAST_PAUSE
+        self._folder, self._place = folder, cache / name
         self._skipped: set[object] = set()
-        self._tell_skipped()
+        with self._lock(blocking=True):
+            self._update()
+        if not len(self.index):
+            raise DataError(f"{folder} has no documents that can be read. See docs/documents.md.")
 
     @property
     def fingerprint(self) -> str:
@@ -52,14 +50,26 @@ class Documents:
     def search(self, query: str, k: int, /) -> list[Passage]:
         if time.monotonic() > self._next_look:
             # While one thread or process updates, the others search the index as it was.
-            with suppress(Timeout), FileLock(self._lock, blocking=False):
+            with suppress(Timeout), self._lock(blocking=False):
                 self._update()
         return self.index.search(query, k)
 
+    def _lock(self, *, blocking: bool) -> BaseFileLock:
+        with naming(cache := self._place.parent):
+            # It holds a copy of the documents' text, which may be private.
+            cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return FileLock(f"{self._place}.lock", blocking=blocking)
+
     def _update(self) -> None:
         started = time.monotonic()
-        report = self.index.update()
-        look = 0.0 if report.added or report.removed else time.monotonic() - started
+        try:
+            self.index = Index.build(self._folder, self._place)
+        except DataError:
+            # An index refuses to lose all its files at once. This one is only a copy, and must.
+            shutil.rmtree(self._place, ignore_errors=True)
+            self.index = Index.build(self._folder if self._folder.exists() else [], self._place)
+        changed = (report := self.index.report) and (report.added or report.removed)
+        look = 0.0 if changed else time.monotonic() - started
         self._next_look = time.monotonic() + max(_LEAST_PAUSE, _PAUSE_PER_LOOK * look)
         self._tell_skipped()
 

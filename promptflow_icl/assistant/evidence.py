@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from promptflow_icl.answer import Citation
-from promptflow_icl.assistant.prose import Span, keywords, names, sentences
-from promptflow_icl.assistant.questions import asks_how
+from promptflow_icl.assistant.prose import Span, keywords, sentences
+from promptflow_icl.assistant.questions import asks_how, subjects
 from promptflow_icl.index.rerank import Scorer
 from promptflow_icl.types import Passage
 
@@ -48,7 +48,7 @@ def weigh(question: str, passages: Sequence[Passage], judge: Scorer | None) -> l
     by_sentence = iter(logits[len(pairs) :] if logits else ())
     # A document need not repeat its subject, so a name may stand in the file's path or next door.
     around = keywords(" ".join(f"{passage.source} {passage}" for passage in passages))
-    bias = _MISSING_NAME if names(question) - around else _HOW_TO * asks_how(question)
+    bias = _MISSING_NAME if subjects(question) - around else _HOW_TO * asks_how(question)
     weighed = []
     for rank, (passage, spans) in enumerate(zip(passages, nearest, strict=True)):
         if logits:

@@ -20,7 +20,9 @@ _FUNCTION_WORDS = frozenset(
 _BLOCK = re.compile(r"[ \t]*\S.*(?:\n[ \t]*\S.*)*")
 _CODE_LINE = re.compile(
     r"""(?x) >>> | \.\.\. | \$\s | \#\s | [ ]{2,}[^-*\d\s] | [\]})<{@] | (?:from\s\S+\s)?import\s
-    | (?:async\s)?(?:def|class|with|for|if|try|except)\b.*:$ | [\w.]+\s=\s | (?:await\s)?[\w.]+\("""
+    | (?:async\s)?(?:def|class|with|for|if|try|except)\b.*:$ | [\w.]+\s=\s | (?:await\s)?[\w.]+\(
+    | (?:pip|uv|npm|git|curl|cd|export|sudo|docker|kubectl|make|python3?|apt|brew)\s[\w-].*[^.:]$
+    | [a-z][\w-]*\s(?:\S+\s){0,3}--\w | [a-z][\w-]*:(?:\s\S+)?$"""
 )
 # A sentence ends at a stop that follows no initial, or at a line end that is not a wrap.
 _SENTENCE_END = re.compile(
@@ -35,10 +37,6 @@ def keywords(text: str) -> set[str]:
     return set(terms(text)) - _FUNCTION_WORDS
 
 
-def is_english(text: str) -> bool:
-    return 4 * sum(term in _FUNCTION_WORDS for term in terms(text)) >= len(terms(text))
-
-
 def is_latin(text: str) -> bool:
     return all(letter < "\u0250" for letter in text if letter.isalpha())
 
@@ -46,7 +44,11 @@ def is_latin(text: str) -> bool:
 def names(text: str) -> set[str]:
     """The stems of what no other word can stand for: proper names, numbers and identifiers."""
     words = [word for word in re.finditer(r"\w+(?:/\d\w*)?", text) if is_latin(word[0])]
-    inner = [w[0] for w in words if re.search(r"[\w,][ \"'`(“-]+$", text[: w.start()][-4:])]
+    inner = [
+        w[0]
+        for w in words
+        if re.search(r"[\w,:][ \"'`(“-]+$", text[max(w.start() - 4, 0) : w.start()])
+    ]
     # In Title Case, a capital tells nothing.
     titled = len(inner) > 2 and not any(w.islower() and len(w) > 3 for w in inner)
     titled = titled and any(w.istitle() and len(w) > 1 and not keywords(w) for w in inner)

@@ -5,25 +5,49 @@ from collections.abc import Sequence
 
 from promptflow_icl.answer import Citation
 from promptflow_icl.assistant.evidence import Evidence, closest
-from promptflow_icl.assistant.prose import Span, is_english, keywords, names, sentence_ends
+from promptflow_icl.assistant.prose import Span, keywords, names, sentence_ends
 
 _REFUSAL = re.compile(
-    r"(?i)^\W*unanswerable|\bI (?:do not|don't|cannot|can't|could not|couldn't) "
-    r"(?:know|find|answer|have)|\b(?:no|not enough) (?:\w+ )?information\b"
-    r"|\b(?:context|passages?|documents?)(?: \w+)? (?:do|does)(?: not|n't) "
-    r"(?:say|mention|contain|provide|specify|include|hold|answer)"
+    r"""(?ix) unanswerable
+    | \bI (?:'m|\ am)?\ (?:do\ not|don't|cannot|can't|could\ not|couldn't|unable\ to|not\ able\ to)
+      \ (?:know|find|answer|have|say|tell|see)
+    | \b (?:no|not\ enough)\ (?:\w+\ )?(?:information|mention)\b
+    | \b (?:context|passages?|documents?|text)(?:\ \w+)?\ do(?:es)?(?:\ not|n't)\ \w+
+    | \b (?:is|are)(?:\ not|n't)\ (?:\w+ly\ )?(?:mentioned|stated|specified|provided|given)\b"""
 )
-_CODE = re.compile(r"```.*?```", re.DOTALL)
-_CODE_NAME = re.compile(r"(?<=\.)\w+(?=\()|\w+(?==[^=])")
-_LIST_MARK = re.compile(r"(?im)^\W*(?:step )?\d+[.):]|\[\d+\]")
-_SHARE = 0.5
+_OTHER_LANGUAGE = re.compile(
+    r"(?i)language|translat|[^\W\x00-\x7f]|\b(?:arabic|chinese|czech|danish|dutch|finnish|french"
+    r"|german|greek|hebrew|hindi|hungarian|indonesian|italian|japanese|korean|norwegian|polish"
+    r"|portuguese|romanian|russian|spanish|swedish|thai|turkish|ukrainian|vietnamese|deutsch)\b"
+)
+# Headings, marks of lists and citations, JSON keys and a fence's language claim nothing.
+_FORM = re.compile(
+    r"(?im)^#+ .*|^\W*(?:step )?\d+[.):](?=\**\s+\S)|\[[\d, ]+\]|passages? \d+|\"\w+\":|```\w*|\*"
+)
+_NUMBER = re.compile(
+    r"(?i)(?<![a-z\d_])\d+(?:[.,]\d+)*|\b(?:eleven|twelve|\w{3,5}teen|hundred|thousand|[mb]illion"
+    r"|(?:twen|thir|for|fif|six|seven|eigh|nine)ty)\b"
+)
+_ABOUT_THE_TEXT = keywords(
+    "according answer based context documents following given mentioned passages provided says "
+    "states text"
+)
+_SHARE, _STRICT_SHARE = 0.5, 0.75
 # An instruction may ask for a voice, and so for words that no passage has.
 _SHARE_IF_INSTRUCTED = 0.25
-_PLEASANTRY_WORDS, _SHORTEST_REPEAT = 5, 30
+_PLEASANTRY_WORDS, _SHORTEST_REPEAT = 5, 20
 
 
-def is_refusal(text: str) -> bool:
-    return bool(_REFUSAL.search(text.replace("’", "'")))
+def is_refusal(text: str, passages: str = "") -> bool:
+    """Whether it says that there is no answer, in words that are not the passages' own."""
+    # "If no timeout is given, ..." refuses nothing.
+    text = re.sub(r"(?i)\b(?:if|when|unless)\b[^,.]*,", "", text)
+    found = _REFUSAL.findall(text.replace("’", "'"))
+    return any(words.casefold() not in passages.casefold() for words in found)
+
+
+def _numbers(text: str) -> set[str]:
+    return {n.lower().replace(",", "").removesuffix(".0") for n in _NUMBER.findall(text)}
 
 
 class Supported:
@@ -31,52 +55,66 @@ class Supported:
 
     def __init__(self, query: str, evidence: Sequence[Evidence], instruction: str) -> None:
         self._evidence = evidence
-        self._instructed = bool(instruction)
+        self._passages = " ".join(f"{each.passage.source} {each.passage}" for each in evidence)
+        self._known = keywords(self._passages)
         self._given = keywords(f"{query} {instruction}")
-        self._known = keywords(" ".join(f"{e.passage.source} {e.passage}" for e in evidence))
-        self._written = ""
+        self._numbers = _numbers(f"{self._passages} {query} {instruction}")
+        self._share = _SHARE_IF_INSTRUCTED if instruction else _SHARE
+        self._translates = bool(_OTHER_LANGUAGE.search(instruction))
         self._parts: list[str] = []
+        self._rest = ""
         self._circles = self.refused = False
         # Whether the rest of the reply is of no use.
         self.ended = False
 
     @property
     def text(self) -> str:
-        return "".join(self._parts).strip()
+        text = "".join(self._parts).strip()
+        return text if re.search(r"\w", text) else ""
 
     @property
     def is_whole(self) -> bool:
         """Whether nothing that matters was left out."""
-        rest = self._written[sum(map(len, self._parts)) :]
-        trails_off = not self.ended and len(keywords(rest)) <= _PLEASANTRY_WORDS
-        return bool(self.text) and (trails_off or self._circles)
+        trails_off = not self.ended and len(keywords(self._rest)) <= _PLEASANTRY_WORDS
+        return bool(self.text) and (self._circles or (trails_off and "```" not in self._rest))
 
     def add(self, piece: str, *, last: bool = False) -> None:
-        self._written += piece
-        start = sum(map(len, self._parts))
-        ends = [end for end in sentence_ends(self._written) if start < end < len(self._written)]
-        for end in [*ends, len(self._written)] if last else ends:
-            part = self._written[start:end]
-            if self.ended or part.count("```") % 2 or not part.strip():
+        if self.ended:
+            return
+        text, start = self._rest + piece, 0
+        ends = [end for end in sentence_ends(text) if end < len(text)]
+        for end in [*ends, len(text)] if last else ends:
+            part = text[start:end]
+            claim = _FORM.sub("", part)
+            is_open = part.count("```") % 2 or part.count("{") > part.count("}")
+            says_nothing = not keywords(claim) - _ABOUT_THE_TEXT or part.strip(" \n.").isdigit()
+            if (is_open or says_nothing) and end < len(text):
                 continue
-            prose = _LIST_MARK.sub("", _CODE.sub("", part))
-            used = " ".join(_CODE_NAME.findall("".join(_CODE.findall(part))))
-            invented = (names(prose) | keywords(used)) - self._known - self._given
             # A small model that has said it all goes round in circles.
-            self._circles = len(part) > _SHORTEST_REPEAT and part.strip() in self.text
-            self.refused = not self._parts and is_refusal(part)
-            self.ended = bool(invented or self._circles or self.refused)
+            said = [each.strip() for each in self._parts]
+            repeats = said.count(part.strip()) + (said[-1:] == [part.strip()])
+            self._circles = len(part) > _SHORTEST_REPEAT and repeats > 1
+            self.refused = not self._parts and is_refusal(part, self._passages)
+            self.ended = bool(is_open or self._circles or self.refused or self._invents(claim))
+            if self.ended:
+                return
             # A part with too few of the passages' words waits for the next, which may make up.
-            if not self.ended and keywords(part) and self._is_borne_out(prose):
+            if self._is_borne_out(claim, _STRICT_SHARE if "```" in part else self._share):
                 self._parts.append(part)
                 start = end
+        self._rest = text[start:]
 
-    def _is_borne_out(self, prose: str) -> bool:
-        if self._instructed and len(prose.split()) > 3 and not is_english(prose):
-            return True
-        new = keywords(prose) - self._given
-        share = _SHARE_IF_INSTRUCTED if self._instructed else _SHARE
-        return len(new & self._known) >= share * len(new)
+    def _invents(self, claim: str) -> bool:
+        # In German, every noun would pass for a name.
+        named = names(claim.lower() if self._translates else claim) - self._known - self._given
+        return any(not name.isdigit() for name in named) or bool(_numbers(claim) - self._numbers)
+
+    def _is_borne_out(self, claim: str, share: float) -> bool:
+        words = {w for w in keywords(claim) - _ABOUT_THE_TEXT if len(w) > 2 and not w.isdigit()}
+        if not (new := words - self._given) and not _numbers(claim):
+            # It only says yes to the question's words, so those must be in the passages.
+            new, share = words, _STRICT_SHARE
+        return self._translates or len(new & self._known) >= share * len(new)
 
     def citations(self) -> tuple[Citation, ...]:
         """For each part, the sentence that shares most with it, joined up by passage."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -23,6 +24,7 @@ from promptflow_icl.types import LM, Message
 
 # On a CPU it reads better and faster than a small chat model, but it cannot follow an instruction.
 READER = "hf:google/flan-t5-base"
+_HINT = "Ask a question. /new starts afresh, and /quit or Ctrl-D ends."
 
 Documents = Annotated[Path, typer.Argument(metavar="DIR", help="Documents, or an index.")]
 InstructionFlag = Annotated[
@@ -99,11 +101,22 @@ def _questions() -> Iterator[str]:
     if interactive := sys.stdin.isatty():
         with contextlib.suppress(ImportError):
             import readline  # noqa: F401 (gives input() its editing keys)
-        err.print("Ask a question. /new starts afresh, and /quit ends.", style="dim")
-    with contextlib.suppress(EOFError):
-        while (line := input("\n> " * interactive).strip()).lower() not in ("/quit", "/exit"):
-            if line:
-                yield line
+        err.print(_HINT, style="dim")
+    while True:
+        try:
+            line = input("\n> " * interactive).strip()
+        except EOFError:
+            return
+        except KeyboardInterrupt:
+            if not interactive:
+                raise
+            line = "/help"
+        if line.lower() in ("/quit", "/exit"):
+            return
+        if re.fullmatch(r"/(?!new$)[a-z]*", line):
+            err.print(_HINT, style="dim")
+        elif line:
+            yield line
 
 
 def reply(assistant: Step[..., Answer], question: str, history: Sequence[Message] = ()) -> Answer:
@@ -121,7 +134,7 @@ def reply(assistant: Step[..., Answer], question: str, history: Sequence[Message
     with waiting if err.is_terminal else contextlib.nullcontext():
         answer = assistant.watch(show, question, history).value
     show(f"{answer.text}\n\n")
-    if answer.query != question.strip():
+    if answer.query not in question:
         out.print(f"Searched for: {answer.query}", style="dim")
     for line in answer.sources.splitlines():
         if line.startswith("    "):

@@ -1,15 +1,18 @@
 """Metrics for an assistant. An example with no expected answer is one that it should decline."""
 
+import re
 from pathlib import PurePosixPath
 from typing import Any
 
 from promptflow_icl.answer import Answer
-from promptflow_icl.evaluation.metrics import Metric, aliases, label, normalize, overlap
+from promptflow_icl.evaluation.metrics import Metric, aliases, label, overlap
 from promptflow_icl.template.render import show
 from promptflow_icl.types import Example
 
 # Few answers hold a whole expected sentence word for word, so most of its words will do.
 _SENTENCE_WORDS, _SENTENCE_SHARE = 6, 0.6
+# A number keeps its sign and point, and each Chinese or Japanese character counts as a word.
+_WORD = re.compile(r"(?:(?<!\w)-)?\d+(?:[.,]\d+)*|[\u3040-\u9fff]|[^\W\d\u3040-\u9fff]+[+#]*")
 
 
 def answer_match(prediction: Answer, expected: Any) -> float:
@@ -50,8 +53,8 @@ def _holds(text: str, wanted: list[str]) -> bool:
 
 
 def _spaced(text: str) -> str:
-    """Names within code count: `timeout` is in `Client(timeout=5)`."""
-    return normalize("".join(" " if sign in "()[]{}=`\"'" else sign for sign in text)) or text
+    words = [word.replace(",", "") for word in _WORD.findall(text.casefold())]
+    return " ".join(word for word in words if word not in ("a", "an", "the")) or text
 
 
 METRICS: dict[str, Metric] = {"answer_match": answer_match, "cites_source": cites_source}

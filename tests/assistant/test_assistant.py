@@ -67,6 +67,25 @@ def test_a_how_to_question_gets_the_steps_and_code_whole_without_a_small_model()
     assert (answer.sources, lm.requests) == ("[1] Timeouts.md, Top", [])
 
 
+def test_an_introduction_comes_with_the_passage_that_it_introduces():
+    index = Shelf()
+    index.passages = [
+        icl.Passage(id="a.md#3", title="Retry", text="Then wait."),
+        icl.Passage(id="a.md#2", title="Retry", text="- Call again"),
+        icl.Passage(id="a.md#1", title="Retry", text="To retry a failed upload:"),
+        icl.Passage(id="b.md#2", title="Retry", text="- Other file"),
+    ]
+    answer, _ = asked("How do I retry a failed upload?", [], mode="seq2seq", index=index)
+    assert answer.answer == "To retry a failed upload:\n\n- Call again"
+
+
+def test_a_question_on_an_identifier_gets_the_whole_line_which_a_small_reader_misreads():
+    line = "- max_size, the largest size, or None for no limit. (Default 100)"
+    index = Shelf(Limits=f"{line}\n- other, unused")
+    answer, _ = asked("What is the default of max_size?", "None", mode="seq2seq", index=index)
+    assert answer.answer == line
+
+
 @pytest.mark.parametrize(
     "question", ["What is the boiling point of ethanol in a vacuum?", "Who directed Alien 3?"]
 )
@@ -75,6 +94,33 @@ def test_an_unrelated_question_and_a_near_miss_are_declined_with_the_nearest_pas
     assert (answer.answer, answer.citations, answer.text) == (None, (), DECLINED)
     assert answer.nearest and all(near.quote in near.text for near in answer.nearest)
     assert not lm.requests
+
+
+def test_small_talk_is_not_searched_for():
+    answer, _ = asked("Ok, thanks!", [], turns("Who directed Alien?", "Ridley Scott"))
+    assert (answer.answer, str(answer)) == (None, "Ask me a question about the documents.")
+
+
+@pytest.mark.parametrize(("written", "answer"), [(".NET", ".NET"), ("500", None)])
+def test_a_phrase_is_a_whole_name_or_number(written, answer):
+    index = Shelf(Tool=(text := "The tool needs .NET and 1,500 dollars."))
+    got, _ = asked("What does the tool need?", written, mode="seq2seq", index=index)
+    assert got.answer == (answer or text)
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected", "score"),
+    [
+        ("It is 1.6 weeks", "16 weeks", 0),
+        ("-5", "5", 0),
+        ("Use C++.", "C", 0),
+        ("use httpx.Client(timeout=5)", "Client", 1),
+        ("育儿假为16周。", "16周", 1),
+        ("About 1,500 of them.", 1500, 1),
+    ],
+)
+def test_an_answer_matches_by_whole_words_and_numbers(answer, expected, score):
+    assert icl.answer_match(icl.Answer(answer), expected) == score
 
 
 def test_an_empty_search_is_declined():

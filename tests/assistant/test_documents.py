@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import stat
 import sys
 from pathlib import Path
@@ -64,6 +65,18 @@ def test_edits_and_deletions_reach_the_next_answer_and_the_folder_is_left_alone(
     assert stat.S_IMODE(Path("cache/promptflow_icl").stat().st_mode) == 0o700
 
 
+def test_deleting_every_file_or_the_cache_leaves_no_text_and_no_stuck_assistant(folder):
+    assistant, question = icl.Assistant(folder), "Who directed Alien?"
+    shutil.rmtree("cache")
+    assert assistant(question).answer == "Ridley Scott"
+    for path in folder.iterdir():
+        path.unlink()
+    assert assistant(question) == icl.Answer(None, query=question)
+    assert not any(b"Ridley" in p.read_bytes() for p in Path("cache").rglob("*") if p.is_file())
+    with pytest.raises(icl.DataError, match="no documents"):
+        icl.Assistant(folder)
+
+
 def test_a_file_that_was_left_out_is_named_once(folder, recwarn):
     (folder / "scan.pdf").write_bytes(b"not a PDF")
     assistant = icl.Assistant(folder)
@@ -91,7 +104,7 @@ def test_ask_names_a_missing_folder(cli):
 
 
 def test_chat_follows_up_until_it_starts_afresh(cli):
-    typed = "Who directed Alien?\n\nWhere was he born?\n/new\nIs he a dog?\n/quit\nUnread?\n"
+    typed = "Who directed Alien?\n\nWhere was he born?\n/help\n/new\nIs he a dog?\n/quit\nUnread?\n"
     status, out, _ = cli("chat", "docs", "--json", typed=typed)
     turns = [(turn["query"], turn["answer"]) for turn in map(json.loads, out.splitlines())]
     assert status == 0 and turns == [

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from promptflow_icl.assistant.prose import fenced, names, sentences
-from promptflow_icl.assistant.questions import leans, wants_phrase
+from promptflow_icl.assistant.questions import leans, subjects, wants_phrase
 
 
 def split(text):
@@ -18,6 +18,18 @@ def test_sentences_survive_initials_wraps_and_lists_and_keep_their_code():
         "1. Open it",
         "2. Shut it",
     ]
+
+
+@pytest.mark.parametrize("code", ["pip install tool", "tool run --fast", "server:\n  port: 80"])
+def test_shell_and_yaml_are_fenced(code):
+    assert (
+        fenced(f"Do this:\n\n{code}\n\nThen rest.") == f"Do this:\n\n```\n{code}\n```\n\nThen rest."
+    )
+
+
+def test_only_the_asking_sentence_has_subjects_and_a_users_amount_is_none():
+    assert subjects("How do I claim $40 in Peru? Answer in Markdown.") == {"peru"}
+    assert subjects("What was the revenue in 2022?") == {"2022"}
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)
@@ -49,6 +61,9 @@ def test_names_are_what_no_other_word_can_stand_for(text, found):
         ("Why?", True),
         ("How do I do that in tests?", True),
         ("Is it possible to upload files?", False),
+        ("Is it true that dogs are welcome?", False),
+        ("What is IT support's number?", False),
+        ("Can employees bring their cars?", False),
         ("How do I open a client and close it?", False),
         ("Which request that fails is retried?", False),
     ],

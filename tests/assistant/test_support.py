@@ -1,0 +1,82 @@
+"""What a chat model's reply becomes, once it has been checked against the passages."""
+
+import pytest
+
+import promptflow_icl as icl
+from promptflow_icl.testing import FakeLM
+from tests.helpers import Shelf
+
+TEXT = (
+    "Parental leave lasts 16 weeks. It is approved by the team lead, and pays 10000 euros. "
+    "The logs store no personal information.\n\nclient = hr.Client(timeout=10.0)"
+    "\n\nIt takes 5 days."
+)
+
+
+def checked(reply, instruction="", question="How long does parental leave last?"):
+    assistant = icl.Assistant(Shelf(Leave=TEXT), judge=None, instruction=instruction)
+    with icl.using(FakeLM(reply)):
+        return assistant.ask(question).answer
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "The passage does not state how long it lasts.",
+        "Its length is not mentioned in the passages.",
+        "There is no mention of that.",
+        "The provided text doesn't mention it.",
+        "I'm unable to answer that.",
+        "The answer is unanswerable.",
+    ],
+)
+def test_a_refusal_in_the_models_own_words_declines(reply):
+    assert checked(reply) is None
+
+
+@pytest.mark.parametrize(
+    ("reply", "instruction"),
+    [
+        ("The logs store no personal information.", ""),
+        ("According to the provided passages, it lasts 16 weeks (Passage 1) [1, 2].", ""),
+        ("## Parental Leave Process\n\n1. It lasts **16 weeks**.\n2. It pays 10,000 euros.", ""),
+        ("Yes.", ""),
+        ("If a timeout is not given, it takes 5 days.", ""),
+        ("Call the client:\n\n```python\nc = hr.Client(timeout=10)\n```", ""),
+        ("Leave:\n- The team lead approves it.\nPay:\n- The team lead approves it.", ""),
+        ('{\n  "duration_weeks": 16,\n  "approved": "team lead"\n}', "Reply as JSON."),
+        ("Die Elternzeit dauert 16 Wochen.", "Answer in German."),
+        ("育儿假为16周。", "请用中文回答。"),
+    ],
+)  # fmt: skip
+def test_a_good_reply_passes_whole(reply, instruction):
+    assert checked(reply, instruction) == reply
+
+
+@pytest.mark.parametrize(
+    ("reply", "instruction"),
+    [
+        ("Employees also receive unlimited free cars plus generous bonuses.", "Be brief."),
+        ("It is approved by the team lead, **Margaret**.", ""),
+        ("It is approved by the team lead: Margaret.", ""),
+        ("Parental leave lasts twenty weeks.", ""),
+        ("52.", ""),
+        ("It takes 10.5 days.", ""),
+        ("```sh\npip install leave-pro --force\n```", ""),
+        ("```\nclient.set_timeout(10)\n```", ""),
+        ("Die Elternzeit dauert 52 Wochen.", "Answer in German."),
+        (icl.Completion("Parental leave lasts 16 weeks and is approved by the", cut=True), ""),
+    ],
+)
+def test_an_invented_or_unfinished_reply_gives_way_to_the_passage(reply, instruction):
+    assert checked(reply, instruction).startswith(TEXT[:60])
+
+
+def test_a_yes_needs_the_questions_words_to_be_in_the_passage():
+    question = "Is parental leave approved in full, abroad?"
+    assert "abroad" not in str(checked("Yes, parental leave is full abroad.", question=question))
+
+
+def test_a_thought_with_no_opening_tag_is_not_the_reply():
+    reply = "I don't know yet. Bob might.\nLet me read.</think>It lasts 16 weeks."
+    assert checked(reply) == "It lasts 16 weeks."
