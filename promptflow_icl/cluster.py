@@ -168,7 +168,13 @@ def _connected(address: str) -> Iterator[Any]:
         for handler in logging.getLogger("ray.data").handlers:
             if handler.name == "console":
                 stack.enter_context(patch.object(handler, "level", logging.CRITICAL))
+        # Ray reports a worker's death on stdout, which is for results.
+        stack.enter_context(patch("ray._private.worker.print_to_stdstream", _warn))
         yield ray
+
+
+def _warn(message: dict[str, Any], ignore_prefix: bool) -> None:
+    warnings.warn(f"Ray: {' '.join(message['lines']).partition('. ')[0]}.", stacklevel=1)
 
 
 @contextlib.contextmanager

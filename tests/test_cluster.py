@@ -89,11 +89,13 @@ class TestTwoNodes:
             finally:
                 cluster.shutdown()
 
-    def test_an_index_equals_one_process_s_though_a_worker_is_killed(self, address, tmp_path):
+    def test_an_index_equals_one_process_s_though_a_worker_dies(self, address, tmp_path, capsys):
         passages = [icl.Passage(id=str(n), text=f"item{n} of kind{n % 7}") for n in range(6000)]
         witness = Witness(tmp_path, "item3000 ")
         options = {"embedder": WatchedEmbedder(witness), "reranker": None}
-        spread = icl.Index.build(passages, tmp_path / "spread", ray=address, **options)
+        with pytest.warns(match="Ray: A worker died"):
+            spread = icl.Index.build(passages, tmp_path / "spread", ray=address, **options)
+        assert capsys.readouterr().out == ""
         alone = icl.Index.build(passages, tmp_path / "alone", **options)
         assert stored(spread) == stored(alone)
         assert spread.report == alone.report
