@@ -5,7 +5,6 @@ Both run the same program. The loop is slow, so it gets only the first --sample 
 
 import argparse
 import os
-import resource
 import runpy
 import time
 from collections.abc import Callable
@@ -88,7 +87,6 @@ def measure(job: str, data: Path, limit: int | None, sample: int | None) -> None
         examples = work.examples[: limit or usual_limit]
         ours = timed(lm, work.program, examples, work, concurrency=8 if work.plain else 32)
         info, precision = lm.info, lm.options["precision"]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     some = examples[: sample or usual_sample]
     plain = timed(PlainLM(info), work.plain or work.program, some, work, concurrency=1)
 
@@ -102,7 +100,7 @@ def measure(job: str, data: Path, limit: int | None, sample: int | None) -> None
         each = run.seconds / run.n
         print(f"  {who}: {run.n} inputs, {run.failed} failed, {each:.3f} s each, {run.score:.1f}")
     print(f"  on the loop's inputs the engine scores {on_sample:.1f}, with {same} answers the same")
-    print(f"  {ratio:.2f} times as fast; the target is {target:g}; peak {peak:.1f} GB", flush=True)
+    print(f"  {ratio:.2f} times as fast; the target is {target:g}", flush=True)
 
 
 def timed(
