@@ -4,7 +4,7 @@ EXTRA ?= cpu
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: run test test-full lint
+.PHONY: run test test-full lint bench
 
 run: .venv/installed
 	$(BIN)/python programs/hotpotqa.py $(ARGS)
@@ -21,6 +21,16 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# DATA, a folder of public data sets, and VLLM, a server's URL, each add benchmarks: docs/speed.md.
+bench: .venv/installed-dev
+	$(BIN)/python benchmarks/startup.py
+	$(BIN)/python benchmarks/call_cost.py
+	$(BIN)/python benchmarks/two_hops.py
+	$(BIN)/python benchmarks/memory.py
+	$(if $(DATA),$(BIN)/python benchmarks/engine.py $(DATA),@echo "Skipped the engine: set DATA.")
+	$(if $(and $(DATA),$(VLLM)),$(BIN)/python benchmarks/prefix_cache.py $(DATA) $(VLLM) \
+	  && $(BIN)/python benchmarks/versus_dspy.py $(DATA) $(VLLM),@echo "Skipped vLLM: set DATA and VLLM.")
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
@@ -30,5 +40,5 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/installed-dev: .venv/installed
-	$(INSTALL) --editable ".[$(EXTRA),dev]"
+	$(INSTALL) --editable ".[$(EXTRA),dev,ray,bench]"
 	@touch $@
