@@ -83,8 +83,8 @@ def write_reply(form: Form, output: Any, rationale: str | None = None) -> str:
     if rationale or form.label_like.match(values[0]):
         lines[0] = f"{first.label}: {values[0]}"
     if rationale:
-        own = f"{form.rationale.label}: " if form.label_like.match(rationale) else ""
-        lines.insert(0, _quote(form, own + rationale))
+        own = f"{form.rationale.label}: " if form.label_like.match(rationale.strip()) else ""
+        lines.insert(0, _quote(form, own + rationale.strip()))
     reply = "\n".join(lines)
     # Text that holds these tags is only safe after the model's own thinking has ended.
     return THINK + THOUGHT + reply if THOUGHT in reply or reply.startswith(THINK) else reply

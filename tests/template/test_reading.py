@@ -245,6 +245,7 @@ def test_what_could_not_be_read_is_never_a_demonstration():
         (str, "End it with </think>.", None),
         (list[str], ["</think>"], None),
         (bool, True, "Answer: no\nFinal answer: no"),
+        (float, 0.5, "\nAnswer: 1"),
         (Note, Note(name='a {"b"}'), None),
         (Person, Person(name="Age: 3", age=36, city=" Ur "), None),
         (Verdict, Verdict(answer="x", final_answer=True), "So."),
