@@ -142,9 +142,9 @@ def _finding(rows: list[Row]) -> str:
     curves = grouped(having(rows, vocabulary=rows[0]["vocabulary"]), "condition", "length")
     gains = {key: own[-1]["score"] - own[0]["score"] for key, own in curves.items()}
     first, *others = distinct(rows, "condition")
-    by_length = ", ".join(f"{gains[first, length]:+.0f}" for length in LENGTHS)
+    by_length = ", ".join(f"{gains[first, length]:+z.0f}" for length in LENGTHS)
     ablated = [
-        f"; {name} by at most {max(gains[name, n] for n in LENGTHS):+.0f}" for name in others
+        f"; {name} by at most {max(gains[name, n] for n in LENGTHS):+z.0f}" for name in others
     ]
     return (
         f"At vocabulary {rows[0]['vocabulary']}, 64 examples of length 3, 5, 8 and 10 change the "

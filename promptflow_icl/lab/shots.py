@@ -137,7 +137,7 @@ def _finding(measured: list[tuple[Row, list[Evaluation]]]) -> str:
             [sum(r["scores"].values()) for r in own[key][1].records] for key in (before, after)
         )
         moved = difference([b - a for a, b in zip(old, new, strict=True)])
-        return f"{moved.mean:+.0f} ({moved.low:+.0f} to {moved.high:+.0f})"
+        return f"{moved.mean:+z.0f} ({moved.low:+z.0f} to {moved.high:+z.0f})"
 
     base, parts = ("random", top), []
     if base in own and top:

@@ -179,7 +179,7 @@ def _draw(rows: list[Row], vectors: Mapping[str, Any], figure: Any) -> None:
         places, scores = np.arange(len(own)) + (number - 1) / 3.6, [row["score"] for row in own]
         style = {"label": CONDITIONS[number], "color": shade, "error_kw": {"lw": 0.6}}
         bars.bar(places, scores, 0.27, yerr=whiskers(own), **style)
-    bars.set_xticks(range(len(vectors)), list(vectors), rotation=25)
+    bars.set_xticks(range(len(vectors)), list(vectors), rotation=30, ha="right")
     bars.set(ylabel="accuracy", ylim=(0, 102))
     bars.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
     patched = having(rows, condition="vector")
