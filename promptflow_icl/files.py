@@ -1,27 +1,20 @@
 """Reading and writing files, with errors that name the file."""
 
-import bz2
-import gzip
 import json
 import os
 import re
 import shutil
-import sys
 import threading
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from itertools import islice
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
-from promptflow_icl.errors import DataError, needs_extra
+from promptflow_icl.errors import DataError
 
 PathLike: TypeAlias = str | os.PathLike[str]
-# Told of a row that cannot be read, as "line 3: why". If it returns, reading goes on.
-BadRow: TypeAlias = Callable[[str], None]
 
-MAX_RECORD_CHARS = 16_000_000
 MAX_FILE_BYTES = 1_000_000_000
 SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -52,10 +45,10 @@ def naming(path: PathLike) -> Iterator[None]:
 
 def read_text(path: PathLike, most: int = MAX_FILE_BYTES) -> str:
     with naming(path), Path(path).open(encoding="utf-8-sig") as file:
-        return _whole(file, path, most)
+        return read_whole(file, path, most)
 
 
-def _whole(file: IO[str], path: PathLike, most: int, advice: str = "") -> str:
+def read_whole(file: IO[str], path: PathLike, most: int, advice: str = "") -> str:
     size, parts = Path(path).stat().st_size, list[str]()
     # A compressed file or a device holds more than its size says.
     while size <= most and (part := file.read(_PART_CHARS)):
@@ -88,101 +81,6 @@ def replacing(path: PathLike) -> Iterator[IO[str]]:
 def write_text(path: PathLike, text: str) -> None:
     with replacing(path) as file:
         file.write(text)
-
-
-def open_text(path: PathLike) -> IO[str]:
-    """Open a plain, .gz or .bz2 file for `numbered_lines`."""
-    openers: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".bz2": bz2.open}
-    opener = openers.get(Path(path).suffix.lower(), open)
-    file: IO[str] = opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape")
-    return file
-
-
-def refuse_rows(path: PathLike) -> BadRow:
-    """The default for a bad row: an error that names the file."""
-
-    def refuse(problem: str) -> None:
-        raise DataError(f"{path}, {problem}")
-
-    return refuse
-
-
-def numbered_lines(file: IO[str], bad_row: BadRow, start: int = 1) -> Iterator[tuple[int, str]]:
-    """Each line that is UTF-8 and within the limit of a record, after its number."""
-    for number, line in enumerate(iter(lambda: file.readline(MAX_RECORD_CHARS), ""), start):
-        if len(line) == MAX_RECORD_CHARS and not line.endswith("\n"):
-            bad_row(f"line {number}: over the limit of {MAX_RECORD_CHARS:,} characters.")
-            while line and not line.endswith("\n"):
-                line = file.readline(MAX_RECORD_CHARS)
-        elif (number == 1 and "\0" in line) or (not line.isascii() and SURROGATE.search(line)):
-            bad_row(f"line {number}: not UTF-8 text. Save the file as UTF-8.")
-        else:
-            yield number, line
-
-
-def read_records(path: PathLike, bad_row: BadRow | None = None) -> Iterator[tuple[str, Any]]:
-    """Each record of a JSON, JSON Lines or Parquet file, after its place: "line 3", "record 3".
-
-    JSON Lines and Parquet are streamed. A JSON document that is not a list is one record.
-    """
-    with naming(path):
-        if Path(path).suffix.lower() == ".parquet":
-            yield from _parquet_records(path)
-        else:
-            yield from _json_records(path, bad_row or refuse_rows(path))
-
-
-def json_lines(file: IO[str], bad_row: BadRow) -> Iterator[tuple[str, Any]]:
-    for number, line in numbered_lines(file, bad_row):
-        if line.strip():
-            try:
-                record = json.loads(line)
-            except RecursionError:
-                bad_row(f"line {number}: nested over {sys.getrecursionlimit()} deep.")
-            except ValueError as error:
-                bad_row(f"line {number}: not valid JSON ({getattr(error, 'msg', error)}).")
-            else:
-                yield f"line {number}", record
-
-
-def _parquet_records(path: PathLike) -> Iterator[tuple[str, Any]]:
-    with needs_extra("Reading Parquet"):
-        import pyarrow.parquet
-    try:
-        with Path(path).open("rb") as file:
-            batches = pyarrow.parquet.ParquetFile(file).iter_batches(batch_size=1024)
-            rows = (row for batch in batches for row in batch.to_pylist())
-            yield from ((f"row {number}", row) for number, row in enumerate(rows, 1))
-    except pyarrow.ArrowException as error:
-        raise DataError(f"{path} is not a Parquet file: {error}") from error
-
-
-def _json_records(path: PathLike, bad_row: BadRow) -> Iterator[tuple[str, Any]]:
-    with open_text(path) as file:
-        lines = iter(lambda: file.readline(MAX_RECORD_CHARS), "")
-        # The name does not tell: a .json file may hold JSON Lines.
-        if _are_json_lines(islice(filter(str.strip, lines), 10)):
-            file.seek(0)
-            yield from json_lines(file, bad_row)
-            return
-        file.seek(0)
-        text = _whole(file, path, MAX_FILE_BYTES, " Save it as JSON Lines.")
-    if not text.strip():
-        return
-    document = parse_json(text.encode(errors="surrogateescape").decode(), path)
-    for number, record in enumerate(document if isinstance(document, list) else [document], 1):
-        yield f"record {number}", record
-
-
-def _are_json_lines(first_lines: Iterable[str]) -> bool:
-    for line in first_lines:
-        if line.lstrip().startswith("[") or line.rstrip().endswith(("{", "[")):
-            return False
-        with suppress(ValueError, RecursionError):
-            if not line.startswith((" ", "\t")) or line.lstrip().startswith("{"):
-                json.loads(line)
-                return True
-    return False
 
 
 def parse_json(text: str, path: PathLike) -> Any:

@@ -9,15 +9,8 @@ from itertools import chain, islice, pairwise, repeat
 from typing import TypeAlias
 
 from promptflow_icl.errors import DataError, needs_extra
-from promptflow_icl.files import (
-    MAX_RECORD_CHARS,
-    BadRow,
-    PathLike,
-    naming,
-    numbered_lines,
-    open_text,
-    refuse_rows,
-)
+from promptflow_icl.files import PathLike, naming
+from promptflow_icl.records import MAX_RECORD_CHARS, BadRow, numbered_lines, open_text, refuse_rows
 
 Line: TypeAlias = tuple[int, str]
 Row: TypeAlias = tuple[int, list[str]]

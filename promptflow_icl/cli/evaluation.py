@@ -89,7 +89,8 @@ def evaluate_program(
         fresh = (Path("runs", f"{program.name}-{number}") for number in itertools.count(1))
         folder = folder or next(path for path in fresh if not path.exists())
         # The file may have configured a model, or given each step its own.
-        with using(open_lm(lm)[0] if lm or needs_model(program) else None, seed=seed):
+        model = open_lm(lm, at_once=concurrency)[0] if lm or needs_model(program) else None
+        with using(model, seed=seed):
             program = optimized(program, pool, next(iter(metrics.values())), seconds, folder, seed)
             result = evaluate(
                 program, examples, metrics, out=folder, concurrency=concurrency, ray=ray

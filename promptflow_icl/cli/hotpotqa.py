@@ -105,7 +105,7 @@ def main(methods: Mapping[str, Method], best: Callable[[Setup], str], default_lm
         flags |= {"shots": shots, "votes": votes, "queries": queries}
         settings = {**flags, "load": load and digest(read_text(load))}
         settings |= {} if asking else sources.settings()
-        model, embedded = open_lm(lm, default_lm)
+        model, embedded = open_lm(lm, default_lm, concurrency or 0)
         setup = Setup(sources, model.info, **flags)
         concurrency = concurrency or (_EMBEDDED_CONCURRENCY if embedded else DEFAULT_CONCURRENCY)
         results: dict[str, Evaluation] = {}

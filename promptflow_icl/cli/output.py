@@ -17,6 +17,7 @@ from promptflow_icl.errors import Error
 from promptflow_icl.lm.connect import DEFAULT_MODEL, connect
 from promptflow_icl.types import LM
 
+_USUAL_REQUESTS = 64
 _CONTROLS = dict.fromkeys((*range(9), *range(11, 32), *range(127, 160)))
 
 
@@ -68,10 +69,12 @@ def print_json(value: object) -> None:
     print(json.dumps(value, ensure_ascii=False, indent=2))
 
 
-def open_lm(spec: str | None, default: str = DEFAULT_MODEL) -> tuple[LM, bool]:
+def open_lm(spec: str | None, default: str = DEFAULT_MODEL, at_once: int = 0) -> tuple[LM, bool]:
     """Connect to the model and name it. Also tells whether it runs in this process."""
     spec = spec or os.environ.get("ICL_LM") or default
-    model, embedded = connect(spec), spec.startswith("hf:")
+    embedded = spec.startswith("hf:")
+    # --concurrency counts examples. A server's own limit on requests must not hold them back.
+    model = connect(spec, concurrency=None if embedded or at_once <= _USUAL_REQUESTS else at_once)
     err.print(f"Model: {model.info.name}{' (embedded)' * embedded}", style="dim")
     return model, embedded
 

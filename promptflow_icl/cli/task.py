@@ -110,7 +110,7 @@ def main(
         if seconds and not pool:
             raise DefinitionError("--optimize needs examples to learn from. Give --train.")
         asked, results = sampled(examples, limit, seed), dict[str, Evaluation]()
-        with using(open_lm(lm, default_lm)[0], seed=seed):
+        with using(open_lm(lm, default_lm, concurrency)[0], seed=seed):
             programs = dict(build(Task(pool, examples, k, votes, seed)))
             *others, last = programs
             programs[last] = programs[last].load(load) if load else programs[last]

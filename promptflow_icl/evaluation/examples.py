@@ -13,7 +13,8 @@ from promptflow_icl.core.define import step_of
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.threads import check_count
 from promptflow_icl.errors import DataError
-from promptflow_icl.files import MAX_FILE_BYTES, PathLike, naming, read_records
+from promptflow_icl.files import MAX_FILE_BYTES, PathLike, naming
+from promptflow_icl.records import read_records
 from promptflow_icl.tables import read_sheet, read_table
 from promptflow_icl.template.columns import is_blank, key, mapped, typed_cell, unpaired
 from promptflow_icl.template.structures import convert, unwrap

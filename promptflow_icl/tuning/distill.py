@@ -21,10 +21,11 @@ from promptflow_icl.evaluation.evaluate import checked
 from promptflow_icl.evaluation.folder import claimed
 from promptflow_icl.evaluation.metrics import Metric, exact_match
 from promptflow_icl.evaluation.settings import describe, describe_function
-from promptflow_icl.files import PathLike, read_records, replacing
+from promptflow_icl.files import PathLike, replacing
 from promptflow_icl.lm.connect import DEFAULT_MODEL
 from promptflow_icl.lm.hardware import import_torch
 from promptflow_icl.progress import progress
+from promptflow_icl.records import read_records
 from promptflow_icl.template.render import render, write_reply
 from promptflow_icl.template.signature import taken_by
 from promptflow_icl.tuning.bootstrap import training_run

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import promptflow_icl as icl
-from promptflow_icl.cli import main
+from promptflow_icl.cli import main, output
 
 PROGRAM = """
 from typing import Literal
@@ -108,3 +108,12 @@ def test_a_mistake_gets_one_message(cli, line, message):
     Path("broken.py").write_text("\n1 / 0")
     assert cli(line) == 1
     assert message in cli.err
+
+
+def test_a_high_concurrency_reaches_the_servers_limit_on_requests(monkeypatch):
+    given = []
+    fake = icl.testing.FakeLM("")
+    monkeypatch.setattr(output, "connect", lambda _, concurrency: given.append(concurrency) or fake)
+    for spec, at_once in ("http://a", 256), ("http://a", 8), ("hf:b", 256):
+        output.open_lm(spec, at_once=at_once)
+    assert given == [256, None, None]

@@ -8,7 +8,8 @@ from typing import Any, TypeAlias, TypeVar
 
 from promptflow_icl.errors import DataError
 from promptflow_icl.evaluation.hub import fetch
-from promptflow_icl.files import PathLike, read_records
+from promptflow_icl.files import PathLike
+from promptflow_icl.records import read_records
 from promptflow_icl.types import Example, Passage
 
 T = TypeVar("T")

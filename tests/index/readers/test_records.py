@@ -9,7 +9,7 @@ from decimal import Decimal
 import pyarrow.parquet
 import pytest
 
-from promptflow_icl import files
+from promptflow_icl import records
 from promptflow_icl.errors import DataError
 from promptflow_icl.types import Passage
 
@@ -111,7 +111,7 @@ def test_the_wikipedia_dump_is_read_as_downloaded(read):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_row_is_named_and_the_rest_is_read(read, monkeypatch, at, bad, reason):
-    monkeypatch.setattr(files, "MAX_RECORD_CHARS", 10_000)
+    monkeypatch.setattr(records, "MAX_RECORD_CHARS", 10_000)
     rows, skipped = [lines({"text": "one"}), lines({"text": "two"})], []
     rows.insert(at, bad)
     chunks = read("a.jsonl", b"".join(rows), skipped=skipped)
