@@ -2,10 +2,10 @@
 
 from . import lab as lab
 from . import testing as testing
-from .assistant.serving.app import create_app as create_app
 from .answer import Answer as Answer
 from .answer import Citation as Citation
 from .assistant.assistant import Assistant as Assistant
+from .assistant.serving.app import create_app as create_app
 from .core.call import Call as Call
 from .core.call import Sample as Sample
 from .core.define import program as program
