@@ -13,6 +13,8 @@ COMMANDS = {
     "index": ("index:index_app", "Build, update and inspect indexes."),
     "search": ("index:search", "Find the passages that best match a query."),
     "serve": ("serve:serve", "Serve documents or a program: a chat page and an HTTP API."),
+    "ask": ("assistant:ask", "Answer a question from documents, with citations."),
+    "chat": ("assistant:chat", "Hold a conversation about documents."),
     "eval": ("evaluation:evaluate_program", "Score a step or program on labelled examples."),
     "compare": ("evaluation:compare", "Show how much one run gains over another."),
     "report": ("evaluation:report", "Write a run's scores and traces as one HTML file."),
