@@ -1,21 +1,24 @@
 """The progress bar that all long jobs share."""
 
 import functools
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
+
+_REDRAW_SECONDS = 0.2
 
 
 @contextmanager
 def progress(
     description: str, total: int | None, *, done: int = 0, show: bool = True
 ) -> Iterator[Callable[[int], None]]:
-    """Give a function that advances a bar on stderr. The bar shows on a terminal only."""
+    """Give a function that advances a bar, which shows on a terminal's stderr or in a notebook."""
     # rich takes a tenth of a second to import, which a single call should not pay.
     from rich import progress as bars
 
     console = _console()
-    with bars.Progress(
+    bar = bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
         bars.MofNCompleteColumn(),
@@ -23,10 +26,32 @@ def progress(
         console=console,
         transient=True,
         redirect_stdout=False,
-        disable=not (show and (console.is_terminal or console.is_jupyter)),
-    ) as bar:
-        task = bar.add_task(description, total=total, completed=done)
-        yield lambda steps: bar.advance(task, steps)
+    )
+    advance = functools.partial(bar.advance, bar.add_task(description, total=total, completed=done))
+    if show and console.is_jupyter:
+        yield from _in_notebook(bar, advance)
+    else:
+        with bar if show and console.is_terminal else nullcontext():
+            yield advance
+
+
+def _in_notebook(bar: Any, advance: Callable[[int], None]) -> Iterator[Callable[[int], None]]:
+    """rich's own way needs ipywidgets, and prints a warning without it."""
+    from IPython.display import display
+
+    shown, drawn = display(bar, display_id=True), time.monotonic()
+
+    def redraw(steps: int) -> None:
+        nonlocal drawn
+        advance(steps)
+        if time.monotonic() - drawn > _REDRAW_SECONDS:
+            drawn = time.monotonic()
+            shown.update(bar)
+
+    try:
+        yield redraw
+    finally:
+        shown.update({}, raw=True)
 
 
 @functools.cache

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
+import rich
 from pydantic_core import to_jsonable_python
 
 from promptflow_icl.template.render import show
@@ -163,6 +164,9 @@ class Run(Generic[R_co]):
     @property
     def usage(self) -> Usage:
         return self.trace.usage
+
+    def _ipython_display_(self) -> None:
+        rich.print(self)
 
     def __rich__(self) -> Tree:
         return self.trace.__rich__()

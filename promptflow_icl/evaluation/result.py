@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import rich
+
 from promptflow_icl.errors import DataError
 from promptflow_icl.evaluation.folder import Record, read_run, read_settings
 from promptflow_icl.evaluation.pooled import POOLED, Counts
@@ -52,6 +54,9 @@ class Evaluation:
             "tokens_per_example": round(self.usage.total_tokens / self.n, 1),
             "seconds_per_example": round(self.seconds / self.n, 3),
         }
+
+    def _ipython_display_(self) -> None:
+        rich.print(self)
 
     def __rich__(self) -> Table:
         from rich.table import Table

@@ -38,7 +38,7 @@ def write_dense(path: Path, vectors: Any, device: str | None) -> str:
     with progress("Indexing vectors", count) as advance:
         for start in range(0, count, _BLOCK):
             index.add(vectors[start : start + _BLOCK].astype(np.float32))
-            advance(_BLOCK)
+            advance(min(_BLOCK, count - start))
     if gpu is not None:
         index = faiss.index_gpu_to_cpu(gpu)
     if kind != "Flat":

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import rich
+
 from promptflow_icl.errors import DefinitionError, needs_extra
 from promptflow_icl.evaluation.folder import claimed
 from promptflow_icl.files import PathLike, naming, write_text
@@ -71,6 +73,9 @@ class Result:
             write_text(Path(out, "rows.json"), json.dumps(self.figures(), indent=1) + "\n")
             self.plot(Path(out, "plot.png"))
         return self
+
+    def _ipython_display_(self) -> None:
+        rich.print(self)
 
     def __rich__(self) -> Group:
         from rich import box
