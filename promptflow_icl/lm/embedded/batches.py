@@ -42,7 +42,7 @@ class Padded:
 
     def __init__(self, network: "Network", rows: Sequence[Prefill]) -> None:
         self._network = network
-        self._cache = _padded([row.states for row in rows], _SPARE_TOKENS)
+        self._cache = _padded([row.states for row in rows])
         self._lengths = network.tensor([len(row.tokens) for row in rows])
 
     def step(self, tokens: Sequence[int]) -> Any:
@@ -72,7 +72,7 @@ class Branched:
             torch.cat([states[number][..., -count:, :] for states, count in ends], dim=-2)
             for number in range(len(rows[0].states))
         ]
-        self._cache = _padded([joined], _SPARE_TOKENS * len(rows))
+        self._cache = _growing(joined, len(tree.tokens))
         self._holds = tree.holds
         self._lengths = np.array([len(row.tokens) for row in rows])
 
@@ -144,15 +144,19 @@ class _Layer(DynamicLayer):  # type: ignore[misc]
         self.keys, self.values = (buffer[..., :length, :] for buffer in self._buffers)
 
 
-def _padded(rows: Sequence[States], spare: int) -> Any:
+def _padded(rows: Sequence[States]) -> Any:
     width = max(row[0].shape[-2] for row in rows)
     buffers = []
     for states in zip(*rows, strict=True):
         _, heads, _, size = states[0].shape
-        buffer = states[0].new_zeros(len(rows), heads, width + spare, size)
+        buffer = states[0].new_zeros(len(rows), heads, width + _SPARE_TOKENS, size)
         for row, state in enumerate(states):
             buffer[row, :, width - state.shape[-2] : width] = state[0]
         buffers.append(buffer)
+    return _growing(buffers, width)
+
+
+def _growing(buffers: States, width: int) -> Any:
     cache = DynamicCache()
     cache.layers = [_Layer(k, v, width) for k, v in zip(buffers[::2], buffers[1::2], strict=True)]
     return cache

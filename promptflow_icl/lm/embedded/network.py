@@ -20,7 +20,7 @@ from promptflow_icl.lm.embedded.tree import Tree, families
 from promptflow_icl.lm.hardware import exactly
 
 _PREFIX_BYTES = 384 * 2**20
-_CPU_BATCH_BYTES = 768 * 2**20
+_CPU_BATCH_BYTES = 640 * 2**20
 _MAX_ROWS = 64
 # Prompt tokens a pass. It bounds memory, and the wait for a cancellation.
 _CHUNK = 256
