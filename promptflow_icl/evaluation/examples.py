@@ -110,6 +110,8 @@ def _output(place: str, row: dict[str, Any], column: str, kind: Any) -> Any:
     output = _answers(_listed(row.get(column)))
     if aliases := next((_listed(row[name]) for name in _ALIASES if row.get(name)), None):
         output = [output, *aliases] if isinstance(aliases, list) else [output, aliases]
+    if kind in (int, float) and isinstance(output, str):
+        output = output.rpartition("####")[2]  # GSM8K writes its working first.
     read = functools.partial(convert, annotation=kind)
     if isinstance(output, list) and output and get_origin(unwrap(kind)[0]) is not list:
         return [typed_cell(place, column, alias, kind, read) for alias in output]

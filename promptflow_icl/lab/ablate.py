@@ -3,6 +3,7 @@
 import functools
 import itertools
 import random
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,14 +15,7 @@ from promptflow_icl.evaluation.metrics import accuracy, label
 from promptflow_icl.evaluation.pooled import macro_f1
 from promptflow_icl.files import PathLike, read_text
 from promptflow_icl.lab.result import Result, chosen, workspace
-from promptflow_icl.lab.rows import (
-    Row,
-    distinct,
-    grouped,
-    having,
-    overlap,
-    whiskers,
-)
+from promptflow_icl.lab.rows import Row, distinct, grouped, having, overlap, whiskers
 from promptflow_icl.lab.task import LIMIT, SAMPLES, AnyStep, Source, Task, load_task, make_step
 from promptflow_icl.lab.trials import Trial, counts, run_trials
 from promptflow_icl.predict.rank import Method, rank
@@ -73,6 +67,9 @@ def ablate(
     task.need(ks[-1])
     possible = [name for name in CONDITIONS if task.labels or name not in REMAPPED]
     names = chosen(conditions, possible, "condition")
+    task.warn_of_strategies("ablate")
+    if any(count % 4 for count in ks) and any(name.startswith("correct-") for name in names):
+        warnings.warn("k is no multiple of 4, so correct-N rounds its share.", stacklevel=2)
     model, trials = task.model(lm), []
     ways: list[Any] = chosen(methods, ("direct", "channel"), "method")
     for template, name, count, repeat, method in itertools.product(
@@ -132,11 +129,12 @@ def _spoilt(task: Task, condition: str, k: int, seed: int) -> tuple[list[Example
             demos[place] = replace(demo, output=chance.choice(wrong or [demo.output]))
     if condition == "unrelated-inputs":
         lines = read_text(SAMPLES / "unrelated.txt").splitlines()
-        lines = _some(lines, max(k, len(lines) // 2), chance, "unrelated sentences")
-        for place, demo in enumerate(demos):
-            size = len(demo.inputs[task.text])
+        texts = [name for name in demos[0].inputs if name != _OPTIONS]
+        lines = _some(lines, max(k * len(texts), len(lines) // 2), chance, "unrelated sentences")
+        for place, name in itertools.product(range(k), texts):
+            size = len((demo := demos[place]).inputs[name])
             lines.remove(line := min(lines, key=lambda line: abs(len(line) - size)))
-            demos[place] = replace(demo, inputs={**demo.inputs, task.text: line})
+            demos[place] = replace(demo, inputs={**demo.inputs, name: line})
     return [] if condition == "none" else demos, list(map(as_text, task.data))
 
 
@@ -166,8 +164,11 @@ def _step(
         wording = Template(form.instructions, labels, about)
     if condition.endswith("-only"):
         # Half a pair is no demonstration to a step, so these go in as plain text.
-        name = task.text if condition == "inputs-only" else "output"
-        halves = [f"{wording.labels[name]}: {d.inputs.get(name, d.output)}" for d in demos]
+        kept = [field.name for field in shown] if condition == "inputs-only" else ["output"]
+        halves = [
+            "\n".join(f"{wording.labels[name]}: {d.inputs.get(name, d.output)}" for name in kept)
+            for d in demos
+        ]
         wording = replace(wording, instructions="\n\n".join([wording.instructions or "", *halves]))
         demos = []
     step = make_step({field.name: str for field in shown} | {_OPTIONS: list[str]}, str, wording)

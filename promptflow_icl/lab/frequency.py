@@ -118,10 +118,11 @@ def _terms(task: Task, known: Mapping[Term, int] | None) -> list[set[Term]]:
     found = [set(_runs(_words(text_of(e.inputs, task.text)), sizes)) for e in task.data]
     # Words that most of the examples share are the question's frame.
     spread = Counter(term for own in found for term in own)
-    return [
-        {term for term in own if 2 * spread[term] <= len(found) and (not known or term in known)}
-        for own in found
-    ]
+    found = [{term for term in own if 2 * spread[term] <= len(found)} for own in found]
+    listed = [own & known.keys() for own in found] if known else found
+    # A table with most of the words is a word list, and a word that it lacks is a rare one.
+    is_word_list = sizes == {1} and 2 * sum(map(len, listed)) > sum(map(len, found))
+    return found if is_word_list else listed
 
 
 def _count(corpus: PathLike, wanted: set[Term]) -> Counter[Term]:

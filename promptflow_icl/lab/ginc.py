@@ -10,14 +10,7 @@ from promptflow_icl.errors import DefinitionError, needs_extra
 from promptflow_icl.evaluation.scores import summarise
 from promptflow_icl.files import PathLike
 from promptflow_icl.lab.result import Result, chosen, workspace
-from promptflow_icl.lab.rows import (
-    Row,
-    distinct,
-    draw_curves,
-    grouped,
-    having,
-    row_of,
-)
+from promptflow_icl.lab.rows import Row, distinct, draw_curves, grouped, having, row_of
 from promptflow_icl.progress import progress
 
 if TYPE_CHECKING:

@@ -16,12 +16,7 @@ from promptflow_icl.evaluation.result import Evaluation
 from promptflow_icl.evaluation.scores import difference
 from promptflow_icl.files import PathLike
 from promptflow_icl.lab.result import Result, chosen, workspace
-from promptflow_icl.lab.rows import (
-    Row,
-    distinct,
-    draw_curves,
-    having,
-)
+from promptflow_icl.lab.rows import Row, distinct, draw_curves, having
 from promptflow_icl.lab.task import LIMIT, AnyStep, Source, Task, load_task, make_step
 from promptflow_icl.lab.trials import Trial, counts, run_trials
 from promptflow_icl.predict.rank import Normalisation, rank
@@ -54,7 +49,7 @@ def shots(
     task = load_task(data, train, step, columns, limit, seed, "tickets.csv")
     task.need(ks[-1])
     lacks = {
-        "vote": not task.labels and "a classification",
+        "vote": (not task.labels or ks[-1] < 1) and "a classification and a k above 0",
         "retrieval": index is None and "an index",
         "knn": ks[-1] < 1 and "a k above 0",
         "orders": ks[-1] < 2 and "a k above 1",

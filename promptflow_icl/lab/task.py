@@ -4,6 +4,8 @@ import inspect
 import keyword
 import os
 import re
+import statistics
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +21,7 @@ from promptflow_icl.evaluation.examples import load_examples, sampled
 from promptflow_icl.evaluation.metrics import (
     Metric,
     accuracy,
+    aliases,
     check_labels,
     exact_match,
     label,
@@ -41,6 +44,8 @@ LIMIT = 200
 
 _MOST_LABELS, _MOST_NUMBERED_LABELS = 200, 10
 _ROW_NUMBER = re.compile(r"column_\d+|unnamed:_\d+|index|idx")
+_LETTERS = tuple("abcdefghij")
+_MOST_ANSWER_WORDS = 12
 _CHOICES = ("choices", "options")
 _DEMONSTRATING = ("few_shot", "knn_demos")
 
@@ -90,7 +95,13 @@ class Task:
 
     def title(self, *models: LM, unit: str = "") -> str:
         who = f"{len(models)} models" if models[1:] else models[0].info.name
-        return f"{who}: {unit or self.unit} on {len(self.data)} of {self.name} ({self.kind})"
+        about = f"{self.kind}, from {' and '.join(self.step.parameters)}"
+        return f"{who}: {unit or self.unit} on {len(self.data)} of {self.name} ({about})"
+
+    def warn_of_strategies(self, experiment: str) -> None:
+        if names := [each.name for each in (*self.predictor.edits, *self.step.wrappers)]:
+            problem = f"{experiment} has a protocol of its own, and leaves out {', '.join(names)}."
+            warnings.warn(problem, stacklevel=3)
 
     def model(self, lm: LM | str | None) -> LM:
         return as_lm(given) if (given := lm or self.own_lm) else current_lm()
@@ -160,6 +171,11 @@ def load_task(
     if not isinstance(step.body, Predictor):
         raise DefinitionError(f"'{step.name}' is a program. The lab needs one @icl.step.")
     body = step.parts()[""]
+    if any(edit.settings.get("vote") for edit in body.edits):
+        raise DefinitionError(
+            f"The lab chooses the demonstrations of '{step.name}', so take vote= off its rank. "
+            "The condition 'vote' of `shots` measures the neighbours' vote."
+        )
     types = {name: step.declared.types[name] for name in step.parameters}
     texts = [name for name, kind in types.items() if kind is str and name in scored[0].inputs]
     lists = [name for name, kind in types.items() if kind in (list[str], Sequence[str])]
@@ -169,7 +185,7 @@ def load_task(
         scored, pool = ([_placed(name, e, body.form, choices) for e in x] for x in (scored, pool))
 
     def case(example: Example) -> frozenset[str]:
-        return frozenset(label(v) for name, v in example.inputs.items() if name != choices)
+        return frozenset(label(sorted(v) if n == choices else v) for n, v in example.inputs.items())
 
     # A step never shows the example that it is scored on, which would lower k.
     taken = set(map(case, scored))
@@ -188,11 +204,24 @@ def load_task(
 
 def _read(source: Source, step: AnyStep | None, columns: Mapping[str, str] | None) -> list[Example]:
     if isinstance(source, str | os.PathLike):
-        return load_examples(source, step, columns=columns)
+        return list(map(_plain, load_examples(source, step, columns=columns)))
     if not (examples := list(source)) or not all(isinstance(e, Example) for e in examples):
         raise DataError("data= and train= take a file, or a list of icl.Example that is not empty.")
     # Numbered before any are sampled, so that a run can be resumed with a higher limit.
     return [replace(own, id=own.id or str(number)) for number, own in enumerate(examples, 1)]
+
+
+def _plain(example: Example) -> Example:
+    """GSM8K's answer without its working, and the columns A, B, C, ... as a list of choices."""
+    output, inputs = example.output, dict(example.inputs)
+    if isinstance(output, str) and "####" in output:
+        return replace(example, output=output.rpartition("####")[2].strip())
+    if not ({"a", "b"} <= inputs.keys() and example.unmapped and label(output) in _LETTERS):
+        return example
+    choices = {letter: show(inputs.pop(letter)) for letter in _LETTERS if letter in inputs}
+    inputs["choices"] = list(choices.values())
+    output = choices.get(label(output), output)
+    return replace(example, inputs=inputs, output=output, unmapped=tuple(inputs))
 
 
 def _infer(name: str, examples: list[Example], named: list[str]) -> AnyStep:
@@ -223,6 +252,12 @@ def _infer(name: str, examples: list[Example], named: list[str]) -> AnyStep:
     if len(labels) <= min(most, len(outputs) / 2) and list not in map(type, outputs):
         wording = Template(f"Classify the {' and '.join(inputs)}.", {"output": "Label"})
         return make_step(inputs, Literal[tuple(labels)], wording)
+    texts = [show(aliases("", output)[0]) for output in outputs]
+    if statistics.median(len(text.split()) for text in texts) > _MOST_ANSWER_WORDS:
+        raise DataError(
+            f"The answers in {name} are too long to be matched exactly. The lab needs labels, "
+            "choices, numbers or short answers."
+        )
     wording = Template("Answer in a few words.")
     return make_step(inputs, str, wording, max_tokens=24, stop="\n")
 

@@ -63,6 +63,7 @@ def task_vectors(
         raise DefinitionError("--task chooses among the built-in tasks, so it takes no --data.")
     else:
         own = load_task(data, train, step, columns, limit, seed, "")
+        own.warn_of_strategies("task-vectors")
         loaded = {own.name: own}
     for task in loaded.values():
         task.need(k + 2, f"k={k}, with a dummy query and one to choose the layer by,")

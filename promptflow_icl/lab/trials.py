@@ -19,11 +19,8 @@ from promptflow_icl.errors import ContextOverflow, LMError, ParseError
 from promptflow_icl.evaluation.evaluate import evaluate
 from promptflow_icl.evaluation.metrics import Metric
 from promptflow_icl.evaluation.result import Evaluation
-from promptflow_icl.evaluation.scores import Score
-from promptflow_icl.lab.rows import (
-    Row,
-    row_of,
-)
+from promptflow_icl.evaluation.scores import Score, student_t
+from promptflow_icl.lab.rows import Row, row_of
 from promptflow_icl.lab.task import AnyStep
 from promptflow_icl.progress import progress
 from promptflow_icl.template.render import show
@@ -84,7 +81,8 @@ def _row(factors: dict[str, Any], results: list[Evaluation]) -> Row:
     scores = [next(iter(result.scores.values())) for result in results]
     means = [score.mean for score in scores]
     mean = statistics.fmean(means)
-    spread = 1.96 * statistics.stdev(means) / math.sqrt(len(means)) if means[1:] else 0
+    error = statistics.stdev(means) / math.sqrt(len(means)) if means[1:] else 0
+    spread = error and student_t(len(means) - 1) * error
     below = math.hypot(mean - statistics.fmean(score.low for score in scores), spread)
     above = math.hypot(statistics.fmean(score.high for score in scores) - mean, spread)
     return row_of(

@@ -56,3 +56,9 @@ def test_a_table_that_cannot_serve_is_explained(tmp_path, table, message):
     (tmp_path / "t.csv").write_text(table)
     with pytest.raises(icl.DataError, match=message):
         groups(table=tmp_path / "t.csv")
+
+
+def test_a_word_that_a_word_list_lacks_is_rare(tmp_path):
+    (tmp_path / "t.csv").write_text("word,count\npeople,5000\nfrance,900\nspain,900\nperu,900\n")
+    found = groups(("Tuvalu people", "France", "Spain", "Peru"), table=tmp_path / "t.csv")
+    assert [group[:3] for group in found] == [(0, 0, 1), (900, 900, 3)]

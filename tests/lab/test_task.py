@@ -91,3 +91,42 @@ def test_a_users_step_keeps_its_wording_and_model_and_loses_its_demonstrations(p
 def test_the_kinds_of_public_files(shared_data, name, kind, labels):
     task = load_task(shared_data / name, None, None, None, 5, 0, "")
     assert (task.kind, len(task.labels), len(task.data)) == (kind, labels, 5)
+
+
+@pytest.mark.parametrize("typed", [False, True])
+def test_gsm8k_is_scored_by_its_final_number(tmp_path, typed):
+    @icl.step
+    def solve(question: str) -> int: ...
+
+    lines = (f'{{"question": "q{n}", "answer": "So 2+2=4.\\n#### {n},000"}}\n' for n in range(1, 5))
+    (path := tmp_path / "data.jsonl").write_text("".join(lines))
+    lm = icl.testing.FakeLM({f"q{n}": f"{n}000" for n in range(1, 5)})
+    rows = icl.lab.shots(path, step=solve if typed else None, lm=lm, k=1, conditions="random").rows
+    assert [row["score"] for row in rows] == [100, 100]
+
+
+def test_lettered_columns_are_choices_even_under_one_stem(tmp_path):
+    rows = "".join(f"Which?,x{n},y{n},B\n" for n in range(4))
+    task = task_of(tmp_path, f"question,A,B,answer\n{rows}")
+    assert (task.choices, len(task.train)) == ("choices", 2)
+    assert all(example.output == example.inputs["choices"][1] for example in task.data)
+
+
+def test_long_answers_are_refused_and_not_scored_zero(tmp_path):
+    with pytest.raises(icl.DataError, match="too long"):
+        task_of(
+            tmp_path, "question,answer\n" + "".join(f"q{n},{n}{' so' * 20}\n" for n in range(4))
+        )
+
+
+def test_strategies_that_an_experiment_cannot_keep_are_named(pets, copier):
+    @icl.step
+    def kind(text: str) -> Literal["cat", "dog"]: ...
+
+    options = {**pets, "lm": copier, "k": 4, "limit": 1}
+    with pytest.warns(UserWarning, match="leaves out chain_of_thought"):
+        icl.lab.ablate(**options, step=icl.chain_of_thought()(kind), conditions="none")
+    with pytest.raises(icl.DefinitionError, match="take vote= off"):
+        icl.lab.shots(**options, step=icl.rank(vote=0.5)(kind))
+    with pytest.raises(icl.DefinitionError, match="k above 0"):
+        icl.lab.shots(**pets, lm=copier, k=0, conditions="vote")
