@@ -1,6 +1,7 @@
 """The progress bar that all long jobs share."""
 
 import functools
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -33,6 +34,12 @@ def progress(
     else:
         with bar if show and console.is_terminal else nullcontext():
             yield advance
+
+
+def announce(text: str) -> None:
+    """Explain a long wait, wherever a bar would show."""
+    if _console().is_terminal or _console().is_jupyter:
+        print(text, file=sys.stderr)  # Any bar or spinner moves below it.
 
 
 def _in_notebook(bar: Any, advance: Callable[[int], None]) -> Iterator[Callable[[int], None]]:

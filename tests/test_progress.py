@@ -7,6 +7,7 @@ from rich.console import Console
 
 import promptflow_icl as icl
 from promptflow_icl import progress as module
+from promptflow_icl.lm import pretrained
 
 
 @pytest.fixture
@@ -43,6 +44,15 @@ def test_a_pipe_gets_nothing(capfd):
     with module.progress("Reading", 5) as advance:
         advance(5)
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(("terminal", "online"), [(True, True), (True, False), (False, True)])
+def test_a_terminal_is_told_of_a_download(monkeypatch, capsys, terminal, online):
+    monkeypatch.setattr(module, "_console", lambda: Console(force_terminal=terminal))
+    monkeypatch.setattr(pretrained, "_hub_answers", lambda name: online)
+    pretrained.load_pretrained("example/new", "embedder", lambda *_, **__: None, "modules.json")
+    told = "Downloading the embedder 'example/new', once.\n"
+    assert capsys.readouterr().err == told * (terminal and online)
 
 
 def test_a_notebook_shows_a_run_as_its_trace_and_an_evaluation_as_a_table(capsys):

@@ -1,6 +1,7 @@
 """Public data sets, fetched by name."""
 
 import os
+import warnings
 from pathlib import Path
 
 from promptflow_icl.errors import DataError, needs_extra
@@ -9,6 +10,7 @@ from promptflow_icl.errors import DataError, needs_extra
 def fetch(repo: str, file: str) -> Path:
     """A file of a data set on the Hugging Face hub. It is downloaded once."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    warnings.filterwarnings("ignore", "IProgress not found")  # tqdm's, in a notebook.
     with needs_extra("Fetching a data set"):
         from huggingface_hub import hf_hub_download
     try:

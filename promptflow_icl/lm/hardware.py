@@ -2,6 +2,7 @@
 
 import logging
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -25,6 +26,7 @@ _WIDE, _FEW_TOKENS, _MOST_PACKED = 512, 4, 2**28
 def import_torch(feature: str) -> Any:
     """Import torch and transformers, with their telemetry, loading bars and advice off."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    warnings.filterwarnings("ignore", "IProgress not found")  # tqdm's, in a notebook.
     with needs_extra(feature):
         import huggingface_hub.utils.logging
         import torch

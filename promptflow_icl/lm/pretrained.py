@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from promptflow_icl.errors import Error, LMUnavailable, needs_extra
 from promptflow_icl.lm.hardware import accelerate, import_torch, pick_device
+from promptflow_icl.progress import announce
 
 T = TypeVar("T")
 
@@ -54,6 +55,8 @@ def load_pretrained(name: str, role: str, read: Callable[..., T], witness: str) 
                     raise
         offline = not _hub_answers(name)
         absent = offline and not try_to_load_from_cache(name, "config.json")
+        if not offline:
+            announce(f"Downloading the {role} {name!r}, once.")
         return attempt(name, offline)
     except Error:
         raise
