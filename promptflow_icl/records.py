@@ -3,7 +3,6 @@
 import bz2
 import gzip
 import json
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -67,7 +66,7 @@ def json_lines(file: IO[str], bad_row: BadRow) -> Iterator[tuple[str, Any]]:
             try:
                 record = json.loads(line)
             except RecursionError:
-                bad_row(f"line {number}: nested over {sys.getrecursionlimit()} deep.")
+                bad_row(f"line {number}: nested too deeply: hundreds of levels.")
             except ValueError as error:
                 bad_row(f"line {number}: not valid JSON ({getattr(error, 'msg', error)}).")
             else:

@@ -105,7 +105,7 @@ def test_the_wikipedia_dump_is_read_as_downloaded(read):
         (b'{"text": "caf\xe9"}\n', "not UTF-8"),
         (b'{"text": ""}\n', "it holds no text"),
         (b'{"a":' * 200 + b"1" + b"}" * 200 + b"\n", "nested too deeply"),
-        (b'{"a":' * 1500 + b"1" + b"}" * 1500 + b"\n", "nested over"),
+        (b'{"a":' * 1500 + b"1" + b"}" * 1500 + b"\n", "nested too deeply"),
         (lines({"text": "x" * 50_000}), "over the limit"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
