@@ -26,7 +26,7 @@ _METRICS: dict[str, Metric] = {
 
 def load_program(target: str) -> Step[..., Any]:
     """A step, or a plain function as a program."""
-    found = step_of(_named(target))
+    found: Any = step_of(_named(target))
     return found if isinstance(found, Step) else program(found)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
@@ -90,7 +90,7 @@ class Step(Generic[P, R]):
         """Call without blocking the event loop. Cancelling the task cancels its requests."""
         return await awaited(lambda: self._run(args, kwargs).value)
 
-    def stream(self, /, *args: P.args, **kwargs: P.kwargs) -> Iterator[str]:
+    def stream(self, /, *args: P.args, **kwargs: P.kwargs) -> Generator[str, None, None]:
         """The answer's text as it comes, or what a program `say`s. Any other comes once, whole."""
         return stream(lambda on_text: self.watch(on_text, *args, **kwargs))
 

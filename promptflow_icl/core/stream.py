@@ -2,7 +2,7 @@
 
 import contextvars
 import queue
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import Any
 
 from promptflow_icl.core.cancel import Canceller
@@ -20,11 +20,11 @@ def say(text: str) -> None:
         on_text(text)
 
 
-def stream(call: Callable[[Callable[[str], None]], Run[Any]]) -> Iterator[str]:
+def stream(call: Callable[[Callable[[str], None]], Run[Any]]) -> Generator[str, None, None]:
     """The call starts at the first `next`, in the scope of today. Closing the stream ends it."""
     context, parent = contextvars.copy_context(), current().canceller
 
-    def pieces() -> Iterator[str]:
+    def pieces() -> Generator[str, None, None]:
         so_far: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         canceller, sent = Canceller(), ""
         with parent.watching(canceller):

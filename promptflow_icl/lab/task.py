@@ -99,7 +99,7 @@ class Task:
         return f"{who}: {unit or self.unit} on {len(self.data)} of {self.name} ({about})"
 
     def warn_of_strategies(self, experiment: str) -> None:
-        if names := [each.name for each in (*self.predictor.edits, *self.step.wrappers)]:
+        if names := [e.name for e in self.predictor.edits] + [w.name for w in self.step.wrappers]:
             problem = f"{experiment} has a protocol of its own, and leaves out {', '.join(names)}."
             warnings.warn(problem, stacklevel=3)
 

@@ -1,6 +1,6 @@
 """How often the assistant answers, cites and declines rightly, with its embedded defaults.
 
-    python benchmarks/assistant.py DATA xquad|mtrag|docs [--split tune] [--limit N] [--out DIR]
+    python benchmarks/answers.py DATA xquad|mtrag|docs [--split tune] [--limit N] [--out DIR]
 
 The questions in docs_questions.csv, and the files that answer them, are model-written.
 """
