@@ -26,6 +26,9 @@ _WIDE, _FEW_TOKENS, _MOST_PACKED = 512, 4, 2**28
 def import_torch(feature: str) -> Any:
     """Import torch and transformers, with their telemetry, loading bars and advice off."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    # oneDNN keeps buffers for each length of input that it has seen, which adds up to a gigabyte.
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "32")
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "32")
     warnings.filterwarnings("ignore", "IProgress not found")  # tqdm's, in a notebook.
     with needs_extra(feature):
         import huggingface_hub.utils.logging
