@@ -194,7 +194,7 @@ class Assistant:
                         continue
                     reply.add(piece)
                     say(reply.text)
-                    if reply.ended and reply.text:
+                    if reply.ended:
                         break
             reply.add("", last=True)
         except ParseError:

@@ -35,6 +35,7 @@ _ABOUT_THE_TEXT = keywords(
 _SHARE, _STRICT_SHARE = 0.5, 0.75
 # An instruction may ask for a voice, and so for words that no passage has.
 _SHARE_IF_INSTRUCTED = 0.25
+_MOST_HELD = 600  # Characters.
 _PLEASANTRY_WORDS, _SHORTEST_REPEAT = 5, 20
 
 
@@ -103,6 +104,9 @@ class Supported:
                 self._parts.append(part)
                 start = end
         self._rest = text[start:]
+        # A model that rambles would hold the answer up for minutes.
+        too_long = len(self.text) > len(self._passages) + _MOST_HELD
+        self.ended = too_long or len(self._rest) > _MOST_HELD * (4 if "```" in self._rest else 1)
 
     def _invents(self, claim: str) -> bool:
         # In German, every noun would pass for a name.

@@ -1,5 +1,7 @@
 """What a chat model's reply becomes, once it has been checked against the passages."""
 
+from concurrent.futures import Future
+
 import pytest
 
 import promptflow_icl as icl
@@ -77,6 +79,18 @@ def test_a_yes_needs_the_questions_words_to_be_in_the_passage():
     assert "abroad" not in str(checked("Yes, parental leave is full abroad.", question=question))
 
 
+@pytest.mark.parametrize("ramble", ["It is up to Bob. ", "and so on and so forth, "])
+def test_a_model_that_strays_and_never_ends_is_not_waited_for(ramble):
+    class Endless(FakeLM):
+        def submit(self, request, on_text=None, /):
+            on_text(ramble * 40)
+            return Future()
+
+    with icl.using(Endless("")):
+        answer = icl.Assistant(Shelf(Leave=TEXT), judge=None).ask("How long is parental leave?")
+    assert answer.answer.startswith(TEXT[:60])
+
+
 def test_a_thought_with_no_opening_tag_is_not_the_reply():
-    reply = "I don't know yet. Bob might.\nLet me read.</think>It lasts 16 weeks."
+    reply = "Hmm, a hard one.\nLet me read.</think>It lasts 16 weeks."
     assert checked(reply) == "It lasts 16 weeks."
