@@ -83,6 +83,11 @@ class Supported:
         if self.ended:
             return
         text, start = self._rest + piece, 0
+        if "<passage>" in text:  # It has gone on to write out its prompt.
+            self._rest = ""
+            self.add(text.partition("<passage>")[0], last=True)
+            self._circles, self.ended = self.is_whole, True
+            return
         ends = [end for end in sentence_ends(text) if end < len(text)]
         for end in [*ends, len(text)] if last else ends:
             part = text[start:end]
@@ -106,7 +111,8 @@ class Supported:
         self._rest = text[start:]
         # A model that rambles would hold the answer up for minutes.
         too_long = len(self.text) > len(self._passages) + _MOST_HELD
-        self.ended = too_long or len(self._rest) > _MOST_HELD * (4 if "```" in self._rest else 1)
+        most = _MOST_HELD * (4 if "```" in self._rest else 1)
+        self.ended = too_long or len(self._rest) > most
 
     def _invents(self, claim: str) -> bool:
         # In German, every noun would pass for a name.

@@ -79,7 +79,7 @@ def test_a_yes_needs_the_questions_words_to_be_in_the_passage():
     assert "abroad" not in str(checked("Yes, parental leave is full abroad.", question=question))
 
 
-@pytest.mark.parametrize("ramble", ["It is up to Bob. ", "and so on and so forth, "])
+@pytest.mark.parametrize("ramble", ["It is up to Bob. ", "and so on and so forth, ", "<passage>"])
 def test_a_model_that_strays_and_never_ends_is_not_waited_for(ramble):
     class Endless(FakeLM):
         def submit(self, request, on_text=None, /):
@@ -89,6 +89,10 @@ def test_a_model_that_strays_and_never_ends_is_not_waited_for(ramble):
     with icl.using(Endless("")):
         answer = icl.Assistant(Shelf(Leave=TEXT), judge=None).ask("How long is parental leave?")
     assert answer.answer.startswith(TEXT[:60])
+
+
+def test_an_echo_of_the_prompt_ends_the_answer():
+    assert checked("It lasts 16 weeks.\n<passage>\nLeave: Parental") == "It lasts 16 weeks."
 
 
 def test_a_thought_with_no_opening_tag_is_not_the_reply():
