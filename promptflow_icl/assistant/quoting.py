@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 from promptflow_icl.answer import Answer, Citation
 from promptflow_icl.assistant.evidence import Evidence, closest
@@ -39,8 +40,19 @@ def phrase(written: str, query: str, evidence: Sequence[Evidence]) -> Answer | N
                     continue
                 # The model was not trained on the reference for a piece of code, and misreads it.
                 is_safe = len(words) <= _PHRASE_WORDS and "_" not in query
+                is_safe = is_safe and not _is_of_another_kind(cited.quote, query, text)
                 return Answer(found[0] if is_safe else fenced(cited.quote), (cited,), query=query)
     return None
+
+
+def _is_of_another_kind(quote: str, query: str, passage: str) -> bool:
+    """Asked of "sick leave", it speaks of "parental leave". A bare phrase would hide that."""
+
+    def kinds(text: str, other: str) -> set[str]:
+        known, pairs = keywords(other), pairwise(map(keywords, text.split()))
+        return {word for kind, thing in pairs if kind - known for word in thing}
+
+    return bool(kinds(query, passage) & kinds(quote, query))
 
 
 def excerpt(

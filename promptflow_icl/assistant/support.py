@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from promptflow_icl.answer import Citation
 from promptflow_icl.assistant.evidence import Evidence, closest
@@ -58,6 +59,7 @@ class Supported:
         self._evidence = evidence
         self._passages = " ".join(f"{each.passage.source} {each.passage}" for each in evidence)
         self._known = keywords(self._passages)
+        self._asked = keywords(query)
         self._given = keywords(f"{query} {instruction}")
         self._numbers = _numbers(f"{self._passages} {query} {instruction}")
         self._share = _SHARE_IF_INSTRUCTED if instruction else _SHARE
@@ -117,7 +119,12 @@ class Supported:
     def _invents(self, claim: str) -> bool:
         # In German, every noun would pass for a name.
         named = names(claim.lower() if self._translates else claim) - self._known - self._given
-        return any(not name.isdigit() for name in named) or bool(_numbers(claim) - self._numbers)
+        if any(not name.isdigit() for name in named) or _numbers(claim) - self._numbers:
+            return True
+        # A figure for "sick leave" is made up if the passages know only other kinds of leave.
+        unmet = {word for word in self._asked - self._known if not word.isdigit()}
+        pairs = pairwise(map(keywords, claim.split())) if _numbers(claim) else ()
+        return any(kind & unmet and thing & self._asked & self._known for kind, thing in pairs)
 
     def _is_borne_out(self, claim: str, share: float) -> bool:
         words = {w for w in keywords(claim) - _ABOUT_THE_TEXT if len(w) > 2 and not w.isdigit()}

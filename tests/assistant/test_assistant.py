@@ -96,6 +96,15 @@ def test_an_unrelated_question_and_a_near_miss_are_declined_with_the_nearest_pas
     assert not lm.requests
 
 
+@pytest.mark.parametrize(
+    ("kind", "expected"), [("parental", "16 weeks"), ("sick", "Parental leave lasts 16 weeks.")]
+)
+def test_a_phrase_on_another_kind_of_thing_comes_in_its_sentence(kind, expected):
+    index = Shelf(Leave="Parental leave lasts 16 weeks.")
+    answer, _ = asked(f"How long does {kind} leave last?", "16 weeks", mode="seq2seq", index=index)
+    assert answer.answer == expected
+
+
 def test_small_talk_is_not_searched_for():
     answer, _ = asked("Ok, thanks!", [], turns("Who directed Alien?", "Ridley Scott"))
     assert (answer.answer, str(answer)) == (None, "Ask me a question about the documents.")

@@ -91,6 +91,11 @@ def test_a_model_that_strays_and_never_ends_is_not_waited_for(ramble):
     assert answer.answer.startswith(TEXT[:60])
 
 
+def test_a_figure_is_not_lent_to_a_kind_of_thing_that_no_passage_has():
+    answer = checked("Sick leave lasts 16 weeks.", question="How many weeks does sick leave last?")
+    assert answer.startswith(TEXT[:60])
+
+
 def test_an_echo_of_the_prompt_ends_the_answer():
     assert checked("It lasts 16 weeks.\n<passage>\nLeave: Parental") == "It lasts 16 weeks."
 
