@@ -135,8 +135,10 @@ class Assistant:
         query = self._standalone(question, exchanges)
         # The old topic always finds its own passages. They must suit the question itself too.
         suitable = [passage for passage in self.search(query) if is_about(passage, question)]
+        if not suitable:
+            return alone
         joined = self._judged(query, conversation.fused(suitable, passages))
-        if suitable and joined.score > alone.score:
+        if joined.score > alone.score:
             plain = self._judged(question, [joined.evidence[0].passage])
             if plain.score > alone.score - quoting.CLOSE:
                 return joined
@@ -179,7 +181,7 @@ class Assistant:
 
     def _written(self, found: Found, instruction: str) -> Answer | None:
         """A chat model writes. Where it strays from the passages, they speak for themselves."""
-        if (quoted := self._quoted(found)) is None:
+        if not found.evidence or found.score < self.min_score:
             return None
         judged = [each.passage for each in found.evidence]
         others = [passage for passage in found.passages if passage not in judged]
@@ -201,9 +203,11 @@ class Assistant:
             reply.ended = True
         if reply.is_whole:
             return Answer(reply.text, reply.citations(), query=found.query)
-        if not reply.text:
-            is_doubtful = found.score < self.min_score + _DOUBTFUL
-            return None if reply.refused or is_doubtful else quoted
+        if not reply.text and (reply.refused or found.score < self.min_score + _DOUBTFUL):
+            return None
+        quoted = self._quoted(found)
+        if not (quoted and reply.text):
+            return quoted
         cited = {each.text: each for each in (*reply.citations(), *quoted.citations)}
         text = f"{reply.text}\n\nThe documents say:\n\n{quoted.answer}"
         return Answer(text, tuple(cited.values()), query=found.query)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from promptflow_icl.index.lexical import terms
 
@@ -35,6 +35,11 @@ _SENTENCE_END = re.compile(
 def keywords(text: str) -> set[str]:
     """The stems of the words that carry meaning."""
     return set(terms(text)) - _FUNCTION_WORDS
+
+
+def word_pairs(text: str) -> Iterator[tuple[set[str], set[str]]]:
+    """The keywords of each word and of the next, as in "sick" and "leave"."""
+    return pairwise(map(keywords, text.split()))
 
 
 def is_latin(text: str) -> bool:

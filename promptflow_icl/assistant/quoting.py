@@ -3,11 +3,10 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 
 from promptflow_icl.answer import Answer, Citation
 from promptflow_icl.assistant.evidence import Evidence, closest
-from promptflow_icl.assistant.prose import fenced, has_code, keywords, sentences
+from promptflow_icl.assistant.prose import fenced, has_code, keywords, sentences, word_pairs
 from promptflow_icl.assistant.questions import asks_how
 from promptflow_icl.types import Passage
 
@@ -49,8 +48,8 @@ def _is_of_another_kind(quote: str, query: str, passage: str) -> bool:
     """Asked of "sick leave", it speaks of "parental leave". A bare phrase would hide that."""
 
     def kinds(text: str, other: str) -> set[str]:
-        known, pairs = keywords(other), pairwise(map(keywords, text.split()))
-        return {word for kind, thing in pairs if kind - known for word in thing}
+        known = keywords(other)
+        return {word for kind, thing in word_pairs(text) if kind - known for word in thing}
 
     return bool(kinds(query, passage) & kinds(quote, query))
 

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from itertools import pairwise
 
 from promptflow_icl.answer import Citation
 from promptflow_icl.assistant.evidence import Evidence, closest
-from promptflow_icl.assistant.prose import Span, keywords, names, sentence_ends
+from promptflow_icl.assistant.prose import Span, keywords, names, sentence_ends, word_pairs
 
 _REFUSAL = re.compile(
     r"""(?ix) unanswerable
@@ -123,7 +122,7 @@ class Supported:
             return True
         # A figure for "sick leave" is made up if the passages know only other kinds of leave.
         unmet = {word for word in self._asked - self._known if not word.isdigit()}
-        pairs = pairwise(map(keywords, claim.split())) if _numbers(claim) else ()
+        pairs = word_pairs(claim) if _numbers(claim) else ()
         return any(kind & unmet and thing & self._asked & self._known for kind, thing in pairs)
 
     def _is_borne_out(self, claim: str, share: float) -> bool:

@@ -14,10 +14,10 @@ from rich.segment import Segment
 from rich.table import Column, Table
 
 from promptflow_icl.errors import Error
+from promptflow_icl.lm.backend import CONCURRENCY
 from promptflow_icl.lm.connect import DEFAULT_MODEL, connect
 from promptflow_icl.types import LM
 
-_USUAL_REQUESTS = 64
 _CONTROLS = dict.fromkeys((*range(9), *range(11, 32), *range(127, 160)))
 
 
@@ -74,7 +74,7 @@ def open_lm(spec: str | None, default: str = DEFAULT_MODEL, at_once: int = 0) ->
     spec = spec or os.environ.get("ICL_LM") or default
     embedded = spec.startswith("hf:")
     # --concurrency counts examples. A server's own limit on requests must not hold them back.
-    model = connect(spec, concurrency=None if embedded or at_once <= _USUAL_REQUESTS else at_once)
+    model = connect(spec, concurrency=None if embedded or at_once <= CONCURRENCY else at_once)
     err.print(f"Model: {model.info.name}{' (embedded)' * embedded}", style="dim")
     return model, embedded
 

@@ -8,6 +8,9 @@ from typing import Any, Self
 from promptflow_icl.errors import DefinitionError
 from promptflow_icl.types import LM
 
+# Requests that a server has in flight, unless `concurrency=` says otherwise.
+CONCURRENCY = 64
+
 # Set in a run over many inputs, which waits for a server that restarts. A lone call does not.
 patient = ContextVar("patient", default=False)
 

@@ -22,12 +22,11 @@ from httpx_aiohttp import AiohttpTransport
 from promptflow_icl.errors import ContextOverflow, LMError, LMUnavailable
 from promptflow_icl.lm import loop
 from promptflow_icl.lm.address import credentials, parse_address
-from promptflow_icl.lm.backend import patient
+from promptflow_icl.lm.backend import CONCURRENCY, patient
 
 T = TypeVar("T")
 
 TIMEOUT = 300.0
-CONCURRENCY = 64
 _ATTEMPTS = 5
 _FIRST_PAUSE = 0.25
 _FIRST_CONNECT_SECONDS = 3.0

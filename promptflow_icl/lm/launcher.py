@@ -18,7 +18,8 @@ from typing import IO, Any
 import httpx
 
 from promptflow_icl.errors import DefinitionError, LMError, LMUnavailable, needs_extra
-from promptflow_icl.lm.endpoint import CONCURRENCY, TIMEOUT, Endpoint
+from promptflow_icl.lm.backend import CONCURRENCY
+from promptflow_icl.lm.endpoint import TIMEOUT, Endpoint
 from promptflow_icl.lm.server import ServerLM
 from promptflow_icl.progress import progress
 from promptflow_icl.types import Reply, Request

@@ -1,11 +1,10 @@
 import json
-import sys
 from pathlib import Path
 
 import pytest
 
 import promptflow_icl as icl
-from promptflow_icl.cli import main, output
+from promptflow_icl.cli import output
 
 PROGRAM = """
 from typing import Literal
@@ -26,19 +25,10 @@ def short(prediction, expected):
 
 
 @pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["icl", *line.split()])
-        with pytest.raises(SystemExit) as exit_:
-            main.main()
-        run.out, run.err = capsys.readouterr()
-        return exit_.value.code
-
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", sys.path.copy())
+def cli(command):
     Path("app.py").write_text(PROGRAM)
     Path("data.csv").write_text("text,label\nA joy,good\n[b]Fine,good\nNice,good\nDull,bad\n")
-    yield run
+    yield command()
     icl.configure(None)
 
 

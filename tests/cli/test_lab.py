@@ -1,10 +1,7 @@
 import json
-import sys
 from pathlib import Path
 
 import pytest
-
-from promptflow_icl.cli import main
 
 STEP = """
 from typing import Literal
@@ -19,19 +16,10 @@ OWN = "--step app.py:mood --data [b]$x^$.csv --column review=body"
 
 
 @pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["icl", "lab", *line.split()])
-        with pytest.raises(SystemExit) as exit_:
-            main.main()
-        run.out, run.err = capsys.readouterr()
-        return exit_.value.code
-
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", sys.path.copy())
+def cli(command):
     Path("app.py").write_text(STEP)
     Path("[b]$x^$.csv").write_text("body,label\n" + "".join(f"text {n},good\n" for n in range(8)))
-    return run
+    return command("lab")
 
 
 def test_json_has_a_row_for_each_condition_and_k(cli):
