@@ -1,5 +1,6 @@
 """One call of a model step: fit, send, read, and try again if nothing could be read."""
 
+import contextlib
 import functools
 import io
 import secrets
@@ -14,11 +15,12 @@ from promptflow_icl.core.predictor import Predictor
 from promptflow_icl.core.scope import as_lm, current, current_lm, spread
 from promptflow_icl.core.threads import each
 from promptflow_icl.core.trace import Exchange, Trace
-from promptflow_icl.errors import LMError, ParseError
+from promptflow_icl.errors import Cancelled, LMError, ParseError
+from promptflow_icl.lm.candidates import extended
 from promptflow_icl.template import render
 from promptflow_icl.template.form import Form
 from promptflow_icl.template.parse import Reading, parse, settled_answer
-from promptflow_icl.types import LM, Completion, Example, Prompt, Request
+from promptflow_icl.types import LM, Completion, Example, Prompt, Reply, Request, Usage
 
 _SHORT_VALUE_TOKENS, _TEXT_TOKENS, _RATIONALE_TOKENS = 64, 512, 384
 _ATTEMPTS = 2
@@ -160,7 +162,7 @@ class Asking:
         if self.draft.beams > 1:
             request = replace(request, beams=self.draft.beams, temperature=0.0, constraint=None)
             on_text = None
-        completions = self._send(request, fitted, on_text and self._reporting(on_text))
+        completions = self._send(request, fitted, on_text)
         read = {each: parse(self.form, each, reason=reason, stop=stop) for each in set(completions)}
         readings = [read[each] for each in completions]
         # A sample that stopped after its rationale goes on from the missing label. So does one
@@ -172,9 +174,11 @@ class Asking:
         finished = dict(zip(rationales, endings, strict=True))
         return [finished[str(r.rationale)] if r in unfinished else r for r in readings]
 
-    def _reporting(self, on_text: Callable[[str], None]) -> Callable[[str], None]:
+    def _reporting(
+        self, written: io.StringIO, on_text: Callable[[str], None]
+    ) -> Callable[[str], None]:
         """From pieces of a reply to the answer so far."""
-        written, parsed = io.StringIO(), 0
+        parsed = 0
 
         def on_piece(piece: str) -> None:
             nonlocal parsed
@@ -211,16 +215,33 @@ class Asking:
         )
 
     def _send(
-        self, request: Request, fitted: Fitted, on_piece: Callable[[str], None] | None
+        self, request: Request, fitted: Fitted, on_text: Callable[[str], None] | None
     ) -> tuple[Completion, ...]:
-        started = time.perf_counter()
-        reply = current().canceller.wait(self.lm.submit(request, on_piece))
-        seconds = time.perf_counter() - started
-        self.trace.exchanges.append(
-            Exchange(request.prompt, reply, seconds, fitted.demos, fitted.dropped)
-        )
-        for meter in self.scope.meters:
-            meter.append(reply.usage)
+        started, written = time.perf_counter(), io.StringIO()
+
+        def record(reply: Reply) -> None:
+            seconds = time.perf_counter() - started
+            self.trace.exchanges.append(
+                Exchange(request.prompt, reply, seconds, fitted.demos, fitted.dropped)
+            )
+            for meter in self.scope.meters:
+                meter.append(reply.usage)
+
+        try:
+            future = self.lm.submit(request, on_text and self._reporting(written, on_text))
+            record(reply := current().canceller.wait(future))
+        except Cancelled:
+            if written.tell():
+                record(self._stopped(request.prompt, written.getvalue()))
+            raise
         if not reply.completions:
             raise LMError(f"{self.info.name} sent a reply with no samples.")
         return reply.completions
+
+    def _stopped(self, prompt: Prompt, text: str) -> Reply:
+        """A stream that its reader left. No back end reports its cost, so it is counted here."""
+        usage = Usage(requests=1)
+        with contextlib.suppress(LMError):
+            read, whole = map(self.lm.count_tokens, (prompt, *extended(prompt, [text.strip()])))
+            usage = Usage(read, whole - read, 1)
+        return Reply((Completion(text, cut=True),), usage, notes=("stopped by its reader",))

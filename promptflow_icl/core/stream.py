@@ -3,6 +3,7 @@
 import contextvars
 import queue
 from collections.abc import Callable, Generator
+from concurrent import futures
 from typing import Any
 
 from promptflow_icl.core.cancel import Canceller
@@ -12,6 +13,9 @@ from promptflow_icl.core.trace import Run
 from promptflow_icl.errors import ParseError
 from promptflow_icl.lm.transcript import END_THINK
 from promptflow_icl.template.render import show
+
+# Closing waits this long for the call to end, so that its cost is in the caller's trace.
+_CLOSING_SECONDS = 1.0
 
 
 def say(text: str) -> None:
@@ -30,11 +34,16 @@ def stream(call: Callable[[Callable[[str], None]], Run[Any]]) -> Generator[str, 
         with parent.watching(canceller):
             outcome = context.run(spawn, lambda: call(so_far.put), canceller)
             outcome.add_done_callback(lambda _: so_far.put(None))
-            for text in iter(so_far.get, None):
-                # A retry with more room writes the same start again.
-                if len(text) > len(sent) and text.startswith(sent):
-                    yield text[len(sent) :]
-                    sent = text
+            try:
+                for text in iter(so_far.get, None):
+                    # A retry with more room writes the same start again.
+                    if len(text) > len(sent) and text.startswith(sent):
+                        yield text[len(sent) :]
+                        sent = text
+            except GeneratorExit:
+                canceller.cancel()
+                futures.wait([outcome], _CLOSING_SECONDS)
+                raise
             value, trace = outcome.result().value, outcome.result().trace
         # What a program has said stands for a value that is not text.
         answer = sent if sent and not isinstance(value, str) else show(value)

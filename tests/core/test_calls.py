@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import inspect
 import io
 import signal
@@ -164,6 +165,19 @@ def test_closing_a_stream_cancels_its_request():
     assert next(pieces) == "The first words"
     pieces.close()
     assert lm.all_cancelled()
+
+
+def test_a_closed_stream_still_counts_in_its_program_s_trace_and_usage():
+    @icl.program
+    def opening(question: str) -> str:
+        with contextlib.closing(ask.stream(question)) as pieces:
+            return next(pieces)
+
+    with icl.using(lm := Hanging()):
+        run = opening.run("Why?")
+        assert run.usage == icl.Usage(lm.count_tokens(ask.prompt("Why?")), 3, 1)
+    [exchange] = run.trace.to_json()["children"][0]["exchanges"]
+    assert exchange["completions"] == ["The first words"]
 
 
 def test_prompt_generates_nothing_even_past_a_broad_except():
