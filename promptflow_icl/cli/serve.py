@@ -60,6 +60,7 @@ def serve(
         import uvicorn
 
         from promptflow_icl.assistant.serving.app import check_key, create_app, text_parameter
+        from promptflow_icl.assistant.serving.connection import Connection
         from promptflow_icl.assistant.serving.guard import is_loopback
         from promptflow_icl.assistant.serving.service import ping
     if not (check_key(key) or is_loopback(host)):
@@ -93,7 +94,9 @@ def serve(
         log.addHandler(_Printer())
         log.propagate = False
         # uvicorn's own log shows URLs and errors' messages, which may hold keys or questions.
-        config = uvicorn.Config(app, log_level="critical", ws="none", timeout_graceful_shutdown=0)
+        config = uvicorn.Config(
+            app, http=Connection, log_level="critical", ws="none", timeout_graceful_shutdown=0
+        )
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])
     _exit_soon()

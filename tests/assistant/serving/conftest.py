@@ -11,6 +11,7 @@ import uvicorn
 
 import promptflow_icl as icl
 from promptflow_icl.answer import Answer, Citation
+from promptflow_icl.assistant.serving.connection import Connection
 from promptflow_icl.core.stream import say
 from promptflow_icl.testing import FakeLM
 from promptflow_icl.types import Completion, Message, Reply
@@ -74,7 +75,9 @@ def serve(lm):
         def start(step=ask, wrap=lambda app: app, **options):
             app = wrap(icl.create_app(step, **{"lm": lm, **options}))
             listener = socket.create_server(("127.0.0.1", 0))
-            config = uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=0)
+            config = uvicorn.Config(
+                app, http=Connection, log_config=None, ws="none", timeout_graceful_shutdown=0
+            )
             server, url = uvicorn.Server(config), f"http://127.0.0.1:{listener.getsockname()[1]}"
             threading.Thread(target=server.run, args=([listener],), daemon=True).start()
             stack.callback(setattr, server, "should_exit", True)

@@ -110,6 +110,22 @@ def test_a_stalled_or_endless_upload_is_answered_and_cut_off(serve, monkeypatch)
                 link.sendall(b" " * 10_000)
 
 
+@pytest.mark.parametrize("sent", [b"", b"POST /ask HTTP/1.1\r\nHost: localhost"])
+def test_a_connection_with_no_request_is_closed_and_one_that_waits_for_its_answer_is_not(
+    serve, held, monkeypatch, sent
+):
+    monkeypatch.setattr(guard, "UPLOAD_SECONDS", 0.3)
+    client = serve(lm=held)
+    with begin(client, "/ask", QUESTION) as asking:
+        call = held.next()
+        for _ in range(3):
+            with socket.create_connection(asking.getpeername(), timeout=20) as idle:
+                idle.sendall(sent)
+                assert idle.recv(1) == b""
+        call.end("Three minutes.")
+        assert asking.recv(12) == b"HTTP/1.1 200"
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_client_that_leaves_cancels_its_model_call(serve, held, stream):
     chat = {"messages": [{"role": "user", "content": "Tea?"}], "stream": stream}
