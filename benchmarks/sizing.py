@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from promptflow_icl.cluster import on_cluster
+from promptflow_icl.cluster.batches import on_cluster
 from promptflow_icl.index.embedders import load_embedder
 from promptflow_icl.index.index import Index
 from promptflow_icl.types import Vectors

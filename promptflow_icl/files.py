@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import threading
 import zlib
@@ -11,12 +10,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
+import tomli
+
 from promptflow_icl.errors import DataError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 1_000_000_000
-SURROGATE = re.compile("[\ud800-\udfff]")
+MAX_TOML_BYTES = 2_000_000
 
 _PART_CHARS = 1_000_000
 _PACKAGE = Path(__file__).parent
@@ -89,6 +90,16 @@ def parse_json(text: str, path: PathLike) -> Any:
             return json.loads(text)
         except ValueError as error:
             raise DataError(f"{path} is not valid JSON: {error}.") from error
+
+
+def read_toml(path: PathLike) -> dict[str, Any]:
+    with naming(path):
+        try:
+            table = tomli.loads(read_text(path, MAX_TOML_BYTES))
+            repr(table)  # Fails on a number too long for any message or prompt.
+        except ValueError as error:
+            raise DataError(f"{path} is not valid TOML: {error!s:.500}.") from error
+    return table
 
 
 def read_versioned(path: PathLike, kind: str, version: int) -> dict[str, Any]:

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 from promptflow_icl.errors import DataError, needs_extra
-from promptflow_icl.files import MAX_FILE_BYTES, SURROGATE, PathLike, naming, parse_json, read_whole
+from promptflow_icl.files import MAX_FILE_BYTES, PathLike, naming, parse_json, read_whole
+from promptflow_icl.plain import SURROGATE
 
 # Told of a row that cannot be read, as "line 3: why". If it returns, reading goes on.
 BadRow: TypeAlias = Callable[[str], None]

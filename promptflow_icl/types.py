@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 Vectors: TypeAlias = "NDArray[np.float32]"
 
+THINK, END_THINK = "<think>", "</think>"
+
 
 @dataclass(frozen=True)
 class Example:

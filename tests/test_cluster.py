@@ -14,7 +14,8 @@ import psutil
 import pytest
 
 import promptflow_icl as icl
-from promptflow_icl.cluster import contained, on_cluster
+from promptflow_icl.cluster.batches import on_cluster
+from promptflow_icl.cluster.connection import contained
 from promptflow_icl.files import bundled
 from promptflow_icl.testing import FakeLM
 from tests.helpers import WordEmbedder, answer

@@ -17,7 +17,6 @@ from promptflow_icl.assistant.prose import is_latin, names
 from promptflow_icl.assistant.questions import is_small_talk, leans, points, wants_phrase
 from promptflow_icl.assistant.support import Supported, is_refusal
 from promptflow_icl.core.define import program
-from promptflow_icl.core.draft import digest
 from promptflow_icl.core.scope import current_lm, within
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.strategy import SearchStrategy
@@ -26,9 +25,9 @@ from promptflow_icl.errors import DataError, ParseError
 from promptflow_icl.files import PathLike
 from promptflow_icl.index.index import Index
 from promptflow_icl.index.rerank import Reranker, Scorer
-from promptflow_icl.lm.transcript import END_THINK
+from promptflow_icl.plain import digest
 from promptflow_icl.search.retrieve import retrieve
-from promptflow_icl.types import Message, Passage, Retriever
+from promptflow_icl.types import END_THINK, Message, Passage, Retriever
 
 Reader = Step[[list[Passage], str], str]
 

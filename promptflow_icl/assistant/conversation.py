@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from promptflow_icl.assistant.prose import keywords, names
 from promptflow_icl.assistant.questions import leans
 from promptflow_icl.errors import DataError
+from promptflow_icl.search.findings import fuse
 from promptflow_icl.template.structures import explain
 from promptflow_icl.types import Message, Passage
 
@@ -73,8 +74,4 @@ def with_topic(question: str, exchanges: Sequence[Exchange]) -> str:
 
 def fused(first: Sequence[Passage], second: Sequence[Passage]) -> list[Passage]:
     """Two rankings as one, in which the first counts for more."""
-    scores: dict[Passage, float] = {}
-    for weight, ranking in (1.5, first), (1.0, second):
-        for rank, passage in enumerate(ranking, 1):
-            scores[passage] = scores.get(passage, 0.0) + weight / rank
-    return sorted(scores, key=lambda passage: -scores[passage])[: max(len(first), len(second))]
+    return fuse([first, second], [1.5, 1])[: max(len(first), len(second))]

@@ -1,9 +1,7 @@
 """`icl eval`, `icl compare` and `icl report`."""
 
 import contextlib
-import itertools
 import sys
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -15,8 +13,10 @@ from promptflow_icl.cli.flags import (
     LimitFlag,
     LoadFlag,
     OptimizeFlag,
+    RunFlag,
     SeedFlag,
     columns_of,
+    new_run,
     optimized,
 )
 from promptflow_icl.cli.output import (
@@ -24,12 +24,11 @@ from promptflow_icl.cli.output import (
     LMFlag,
     RayFlag,
     err,
-    new_table,
     open_lm,
     out,
     print_json,
 )
-from promptflow_icl.cli.results import cells, conclude, print_columns
+from promptflow_icl.cli.results import conclude, print_columns
 from promptflow_icl.cli.targets import load_metric, load_program, needs_model
 from promptflow_icl.core.scope import using
 from promptflow_icl.core.threads import DEFAULT_CONCURRENCY
@@ -38,11 +37,8 @@ from promptflow_icl.evaluation.evaluate import evaluate
 from promptflow_icl.evaluation.examples import load_examples
 from promptflow_icl.evaluation.metrics import check_labels, usual_metrics
 from promptflow_icl.evaluation.report import write_report
-from promptflow_icl.template.render import show
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder that --out wrote.")]
-
-_CHANGES_SHOWN = 10
 
 
 def evaluate_program(
@@ -64,10 +60,7 @@ def evaluate_program(
     lm: LMFlag = None,
     concurrency: ConcurrencyFlag = DEFAULT_CONCURRENCY,
     ray: RayFlag = None,
-    folder: Annotated[
-        Path | None,
-        typer.Option("--out", help="Write here, or resume. Default: a new runs/NAME-N."),
-    ] = None,
+    folder: RunFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Score a step or program on labelled examples.
@@ -86,8 +79,7 @@ def evaluate_program(
         examples = load_examples(data, program, columns=columns, limit=limit, seed=seed)
         check_labels(metrics.values(), examples)
         pool = load_examples(train, program, columns=columns) if train else []
-        fresh = (Path("runs", f"{program.name}-{number}") for number in itertools.count(1))
-        folder = folder or next(path for path in fresh if not path.exists())
+        folder = folder or new_run(program.name)
         # The file may have configured a model, or given each step its own.
         model = open_lm(lm, at_once=concurrency)[0] if lm or needs_model(program) else None
         with using(model, seed=seed):
@@ -98,7 +90,7 @@ def evaluate_program(
     if as_json:
         print_json({**result.figures(), "out": str(folder)})
     else:
-        print_columns({program.name: cells(result)})
+        print_columns({program.name: result.cells()})
         err.print(f"To see each example: icl report {folder}")
     conclude({program.name: result})
 
@@ -109,39 +101,12 @@ def compare(before: RunFolder, after: RunFolder, as_json: JsonFlag = False) -> N
     Example: icl compare runs/answer-1 runs/answer-2
     """
     found = comparing.compare(before, after)
-    runs = found.before, found.after
     if found.unpaired:
         err.print(f"Left out: {found.unpaired} examples that only one of the runs has.")
     if as_json:
-        print_json({
-            "before": runs[0].figures(),
-            "after": runs[1].figures(),
-            "difference": {name: asdict(gain) for name, gain in found.gains.items()},
-            "changed": [asdict(change) for change in found.changes],
-            "unpaired": found.unpaired,
-        })  # fmt: skip
-        return
-    table = new_table("", str(before), str(after), "Gain (95% interval)")
-    for name, gain in found.gains.items():
-        table.add_row(name, *(f"{run.scores[name].mean:.1f}" for run in runs), f"{gain:+}")
-    for heading in ("Failed", "Tokens each", "Seconds each"):
-        table.add_row(heading, *(cells(run)[heading] for run in runs))
-    out.print(table)
-    name, gain = next(iter(found.gains.items()))
-    better = [change for change in found.changes if change.gain > 0][::-1]
-    worse = [change for change in found.changes if change.gain < 0]
-    verdict = "is within the noise" if gain.low <= 0 <= gain.high else "is clear of the noise"
-    out.print(
-        f"Of {runs[0].n} examples, {len(better)} got better and {len(worse)} worse. "
-        f"The difference in {name} {verdict}."
-    )
-    if found.changes:
-        changes = new_table("", "Input", "Expected", "Before", "After")
-        for change in (*worse[:_CHANGES_SHOWN], *better[:_CHANGES_SHOWN]):
-            asked = min(map(show, change.inputs.values()), key=len, default="")
-            values = asked, change.expected, change.before, change.after
-            changes.add_row(f"{change.gain:+.0f}", *(show(value)[:100] for value in values))
-        out.print(changes)
+        print_json(found.figures())
+    else:
+        out.print(found)
 
 
 def report(

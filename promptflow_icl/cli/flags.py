@@ -1,5 +1,6 @@
 """Flags that several commands and programs share."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, ParamSpec, TypeVar
@@ -43,6 +44,14 @@ LimitFlag = Annotated[int | None, typer.Option("--limit", min=1, help="A random 
 SeedFlag = Annotated[int, typer.Option("--seed", help="For all that is drawn at random.")]
 ConcurrencyFlag = Annotated[int, typer.Option("--concurrency", min=1, help="Examples at once.")]
 OutFlag = Annotated[Path | None, typer.Option("--out", help="Write records here, or resume.")]
+RunFlag = Annotated[
+    Path | None, typer.Option("--out", help="Write here, or resume. Default: a new runs/NAME-N.")
+]
+
+
+def new_run(name: str) -> Path:
+    numbered = (Path("runs", f"{name}-{number}") for number in itertools.count(1))
+    return next(path for path in numbered if not path.exists())
 
 
 def columns_of(given: list[str] | None) -> dict[str, str]:

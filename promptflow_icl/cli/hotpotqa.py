@@ -21,8 +21,7 @@ from promptflow_icl.cli.output import (
     print_json,
     run_app,
 )
-from promptflow_icl.cli.results import cells, conclude, print_columns
-from promptflow_icl.core.draft import digest
+from promptflow_icl.cli.results import conclude, print_columns
 from promptflow_icl.core.scope import using
 from promptflow_icl.core.threads import DEFAULT_CONCURRENCY
 from promptflow_icl.errors import DefinitionError
@@ -31,6 +30,7 @@ from promptflow_icl.evaluation.hotpotqa.run import METRICS, score_program
 from promptflow_icl.evaluation.metrics import f1
 from promptflow_icl.evaluation.result import Evaluation
 from promptflow_icl.files import read_text
+from promptflow_icl.plain import digest
 
 __all__ = ["QA", "Setup", "main"]
 
@@ -166,7 +166,7 @@ def _report(results: Mapping[str, Evaluation], sources: Sources, as_json: bool) 
         print_json(figures if len(figures) > 1 else next(iter(figures.values())))
     else:
         columns = {
-            name: {_HEADINGS.get(row, row): cell for row, cell in cells(result).items()}
+            name: {_HEADINGS.get(row, row): cell for row, cell in result.cells().items()}
             | {"Demonstrations": f"{figures[name]['demos_per_question']:g}"}
             for name, result in results.items()
         }

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from promptflow_icl.cli.output import err
-from promptflow_icl.core.draft import digest
 from promptflow_icl.core.step import Step
 from promptflow_icl.errors import DataError, needs_extra
 from promptflow_icl.evaluation.hotpotqa.questions import (
@@ -20,6 +19,7 @@ from promptflow_icl.evaluation.hotpotqa.questions import (
 )
 from promptflow_icl.evaluation.hotpotqa.run import OwnParagraphs, paragraph_key
 from promptflow_icl.files import bundled
+from promptflow_icl.plain import digest
 from promptflow_icl.types import Example, ModelInfo, Passage, Retriever
 
 if TYPE_CHECKING:

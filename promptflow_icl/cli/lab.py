@@ -1,7 +1,6 @@
 """`icl lab`: the experiments on what demonstrations do."""
 
 import contextlib
-import itertools
 import os
 import sys
 from collections.abc import Callable
@@ -11,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from promptflow_icl import lab
-from promptflow_icl.cli.flags import ColumnFlag, SeedFlag, columns_of
+from promptflow_icl.cli.flags import ColumnFlag, RunFlag, SeedFlag, columns_of, new_run
 from promptflow_icl.cli.output import JsonFlag, err, new_app, out, print_json
 from promptflow_icl.cli.targets import load_program, needs_model
 from promptflow_icl.errors import needs_extra
@@ -41,9 +40,6 @@ Target = Annotated[
     str | None, typer.Option("--step", metavar="FILE.py:NAME", help="Your own step.")
 ]
 Conditions = Annotated[list[str] | None, _several("--condition", "Run only this condition.")]
-Folder = Annotated[
-    Path | None, typer.Option("--out", help="Write here, or resume. Default: a new runs/NAME-N.")
-]
 Size = Annotated[int | None, typer.Option(min=1, help="For a network. See docs/lab.md.")]
 
 
@@ -62,7 +58,7 @@ def shots(
     ] = None,
     column: ColumnFlag = None,
     seed: SeedFlag = 0,
-    folder: Folder = None,
+    folder: RunFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Score 0, 1 and k demonstrations, chosen in several ways.
@@ -94,7 +90,7 @@ def ablate(
     seeds: Annotated[int | None, typer.Option(min=1, help="Sets of demonstrations.")] = None,
     column: ColumnFlag = None,
     seed: SeedFlag = 0,
-    folder: Folder = None,
+    folder: RunFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Spoil the demonstrations' labels, inputs or format.
@@ -122,7 +118,7 @@ def ginc(
     window: Size = None,
     documents: Size = None,
     seed: SeedFlag = 0,
-    folder: Folder = None,
+    folder: RunFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Watch in-context learning arise on synthetic text.
@@ -148,7 +144,7 @@ def task_vectors(
     task: Annotated[list[str] | None, _several("--task", "Run only this built-in task.")] = None,
     column: ColumnFlag = None,
     seed: SeedFlag = 0,
-    folder: Folder = None,
+    folder: RunFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Replace the demonstrations by one vector inside the model.
@@ -171,7 +167,7 @@ def frequency(
     step: Target = None,
     column: ColumnFlag = None,
     seed: SeedFlag = 0,
-    folder: Folder = None,
+    folder: RunFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Score examples by how often their terms occur in text.
@@ -217,8 +213,7 @@ def _reading(
 def _run(
     experiment: Callable[..., lab.Result], folder: Path | None, as_json: bool, **options: Any
 ) -> None:
-    fresh = (Path("runs", f"{experiment.__name__}-{number}") for number in itertools.count(1))
-    folder = folder or next(path for path in fresh if not path.exists())
+    folder = folder or new_run(experiment.__name__)
     try:
         with contextlib.redirect_stdout(sys.stderr):
             result = experiment(**options, out=folder)

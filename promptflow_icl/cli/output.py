@@ -5,13 +5,12 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich import box
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.segment import Segment
-from rich.table import Column, Table
 
 from promptflow_icl.errors import Error
 from promptflow_icl.lm.backend import CONCURRENCY
@@ -57,14 +56,6 @@ def new_app(**options: Any) -> typer.Typer:
     )
 
 
-def new_table(*headings: str, caption: str | None = None) -> Table:
-    """On a narrow terminal its cells fold, so that no figure is cut off."""
-    columns = (Column(heading, overflow="fold") for heading in headings)
-    return Table(
-        *columns, caption=caption, box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), show_edge=False
-    )
-
-
 def print_json(value: object) -> None:
     print(json.dumps(value, ensure_ascii=False, indent=2))
 
@@ -85,7 +76,7 @@ def run_app(app: typer.Typer, name: str | None = None) -> None:
         f"Warning: {message}", style="yellow"
     )
     try:
-        app(prog_name=name)
+        app(prog_name=name or Path(sys.argv[0]).name)
     except Error as error:
         err.print(f"Error: {error}", style="red")
         sys.exit(1)

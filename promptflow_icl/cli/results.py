@@ -3,21 +3,12 @@
 import sys
 from collections.abc import Mapping
 
-from promptflow_icl.cli.output import err, new_table, out
+from promptflow_icl.cli.output import err, out
+from promptflow_icl.display import table
 from promptflow_icl.evaluation.result import Evaluation
 
 # A heading, or a score with its interval, and the space before it.
 _COLUMN_WIDTH = 20
-
-
-def cells(result: Evaluation) -> dict[str, str]:
-    """A run's column of a table, by the rows' headings."""
-    return {name: str(score) for name, score in result.scores.items()} | {
-        "Examples": f"{result.n:,}",
-        "Failed": f"{result.failed:,}",
-        "Tokens each": f"{result.usage.total_tokens / result.n:,.0f}",
-        "Seconds each": f"{result.seconds / result.n:.2f}",
-    }
 
 
 def print_columns(columns: Mapping[str, Mapping[str, str]]) -> None:
@@ -25,10 +16,8 @@ def print_columns(columns: Mapping[str, Mapping[str, str]]) -> None:
     titles, fit = list(columns), max(1, out.width // _COLUMN_WIDTH - 1)
     for start in range(0, len(titles), fit):
         shown = titles[start : start + fit]
-        table = new_table("Mean (95% interval)", *shown)
-        for heading in columns[shown[0]]:
-            table.add_row(heading, *(columns[title][heading] for title in shown))
-        out.print(*[""] * bool(start), table)
+        rows = ([row, *(columns[title][row] for title in shown)] for row in columns[shown[0]])
+        out.print(*[""] * bool(start), table(["Mean (95% interval)", *shown], rows))
 
 
 def conclude(results: Mapping[str, Evaluation]) -> None:

@@ -1,6 +1,6 @@
 """`icl run`."""
 
-import runpy
+import importlib.util
 import sys
 from typing import Annotated
 
@@ -21,5 +21,8 @@ def run(
     programs = {path.stem: path for path in sorted(bundled("programs").glob("*.py"))}
     if program not in programs:
         raise DefinitionError(f"There is no program '{program}'. Choose: {', '.join(programs)}.")
-    sys.argv = [str(programs[program]), *context.args]
-    runpy.run_path(sys.argv[0], run_name="__main__")
+    sys.argv = [f"icl run {program}", *context.args]
+    # Unlike runpy, this leaves argv[0] alone, which the program's help shows.
+    spec = importlib.util.spec_from_file_location("__main__", programs[program])
+    assert spec and spec.loader
+    spec.loader.exec_module(importlib.util.module_from_spec(spec))

@@ -21,7 +21,7 @@ from promptflow_icl.cli.flags import (
     optimized,
 )
 from promptflow_icl.cli.output import JsonFlag, LMFlag, err, new_app, open_lm, print_json, run_app
-from promptflow_icl.cli.results import cells, conclude, print_columns
+from promptflow_icl.cli.results import conclude, print_columns
 from promptflow_icl.core.scope import using
 from promptflow_icl.core.step import Step
 from promptflow_icl.errors import DefinitionError
@@ -133,7 +133,7 @@ def main(
         if as_json:
             print_json(figures[last] | (figures if others else {}))
         else:
-            print_columns({title: cells(result) for title, result in results.items()})
+            print_columns({title: result.cells() for title, result in results.items()})
         if data is None:
             err.print(f"This is a model-written sample. For real data, add: {example}")
         conclude(results)

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
+from promptflow_icl.checks import check_count
 from promptflow_icl.core.predictor import Predictor
 from promptflow_icl.core.step import Step
-from promptflow_icl.core.threads import check_count
 from promptflow_icl.errors import DefinitionError
 from promptflow_icl.files import PathLike
 from promptflow_icl.template.form import Form

@@ -1,14 +1,12 @@
 """A request before it is rendered: what request edits work on."""
 
 import functools
-import hashlib
-import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from promptflow_icl.core.trace import plain
 from promptflow_icl.errors import DefinitionError
+from promptflow_icl.plain import digest
 from promptflow_icl.template.render import show
 from promptflow_icl.types import Example
 
@@ -96,8 +94,3 @@ def text_of(inputs: Mapping[str, Any], on: On = None) -> str:
 
 def names_in(on: On) -> list[str]:
     return [on] if isinstance(on, str) else list(on or ())
-
-
-def digest(value: Any) -> str:
-    """A short name for some data, the same in every process."""
-    return hashlib.sha256(json.dumps(plain(value), sort_keys=True).encode()).hexdigest()[:16]

@@ -9,9 +9,9 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from promptflow_icl.core.lesson import Lesson
-from promptflow_icl.core.trace import plain
 from promptflow_icl.errors import DataError, DefinitionError
 from promptflow_icl.files import PathLike, naming, read_versioned, write_text
+from promptflow_icl.plain import plain
 from promptflow_icl.template.structures import explain
 from promptflow_icl.template.wording import Template
 from promptflow_icl.types import Example

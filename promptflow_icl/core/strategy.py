@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
 
+from promptflow_icl.checks import check_count, refuse_unknown
 from promptflow_icl.core.call import Call, Wrapper
 from promptflow_icl.core.draft import Draft, Edit, On, names_in
 from promptflow_icl.core.predictor import Predictor
 from promptflow_icl.core.step import Step
-from promptflow_icl.core.threads import check_count
 from promptflow_icl.errors import DefinitionError
-from promptflow_icl.template.wording import refuse_unknown
 from promptflow_icl.types import Example, Passage
 
 P = ParamSpec("P")

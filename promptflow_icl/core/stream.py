@@ -11,8 +11,8 @@ from promptflow_icl.core.scope import current
 from promptflow_icl.core.threads import spawn
 from promptflow_icl.core.trace import Run
 from promptflow_icl.errors import ParseError
-from promptflow_icl.lm.transcript import END_THINK
 from promptflow_icl.template.render import show
+from promptflow_icl.types import END_THINK
 
 # Closing waits this long for the call to end, so that its cost is in the caller's trace.
 _CLOSING_SECONDS = 1.0

@@ -10,9 +10,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from typing import Any, TypeVar
 
+from promptflow_icl.checks import check_count
 from promptflow_icl.core.cancel import Canceller
 from promptflow_icl.core.scope import current, within
-from promptflow_icl.errors import DefinitionError
 from promptflow_icl.lm.backend import patient
 
 T = TypeVar("T")
@@ -23,13 +23,6 @@ MAX_CONCURRENCY = 4096
 
 # Only outermost calls wait for a thread here. A nested one that did could wait for its own parent.
 _awaited = ThreadPoolExecutor(max_workers=1024, thread_name_prefix="icl-acall")
-
-
-def check_count(name: str, value: int, least: int = 1, most: int | None = None) -> None:
-    if isinstance(value, bool) or not isinstance(value, int) or value < least:
-        raise DefinitionError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    if most is not None and value > most:
-        raise DefinitionError(f"{name} is {value:,}, and the limit is {most:,}.")
 
 
 def _in_scope(

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
-import rich
-from pydantic_core import to_jsonable_python
-
+from promptflow_icl.display import Shown
+from promptflow_icl.plain import plain
 from promptflow_icl.template.render import show
 from promptflow_icl.types import Passage, Prompt, Reply, Usage
 
@@ -132,7 +131,7 @@ class Trace:
 
 
 @dataclass(frozen=True)
-class Run(Generic[R_co]):
+class Run(Shown, Generic[R_co]):
     """A call's value, with how it came about."""
 
     value: R_co
@@ -165,13 +164,5 @@ class Run(Generic[R_co]):
     def usage(self) -> Usage:
         return self.trace.usage
 
-    def _ipython_display_(self) -> None:
-        rich.print(self)
-
     def __rich__(self) -> Tree:
         return self.trace.__rich__()
-
-
-def plain(value: Any) -> Any:
-    """Any value as JSON data; its text, where it has no such form."""
-    return to_jsonable_python(value, fallback=str, inf_nan_mode="strings", bytes_mode="base64")

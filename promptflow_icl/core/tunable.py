@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from promptflow_icl.checks import refuse_unknown
 from promptflow_icl.errors import DefinitionError
-from promptflow_icl.template.wording import refuse_unknown
 
 if TYPE_CHECKING:
     from promptflow_icl.core.lesson import Settings

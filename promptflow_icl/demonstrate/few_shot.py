@@ -6,9 +6,9 @@ import random
 from collections.abc import Iterable
 from dataclasses import replace
 
+from promptflow_icl.checks import check_count
 from promptflow_icl.core.draft import Draft
 from promptflow_icl.core.strategy import Strategy, editing
-from promptflow_icl.core.threads import check_count
 from promptflow_icl.core.tunable import tunable
 from promptflow_icl.errors import DefinitionError
 from promptflow_icl.types import Example

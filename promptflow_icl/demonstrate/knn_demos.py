@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from promptflow_icl.checks import check_count
 from promptflow_icl.core.draft import Draft, On, text_of
 from promptflow_icl.core.strategy import Strategy, editing
-from promptflow_icl.core.threads import check_count
 from promptflow_icl.core.tunable import tunable
 from promptflow_icl.errors import needs_extra
 from promptflow_icl.types import Embedder, Example

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, get_origin
 
 from promptflow_icl.answer import Answer
+from promptflow_icl.checks import check_count
 from promptflow_icl.core.define import step_of
 from promptflow_icl.core.step import Step
-from promptflow_icl.core.threads import check_count
 from promptflow_icl.errors import DataError
 from promptflow_icl.files import MAX_FILE_BYTES, PathLike, naming
 from promptflow_icl.records import read_records

@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from promptflow_icl.core.trace import plain
 from promptflow_icl.errors import DataError
 from promptflow_icl.files import naming, read_versioned, replacing, write_text
+from promptflow_icl.plain import plain
 
 FORMAT, VERSION = "promptflow_icl run", 1
 SETTINGS, RECORDS = "run.json", "records.jsonl"

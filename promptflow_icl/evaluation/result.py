@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import rich
-
+from promptflow_icl.display import Shown, table
 from promptflow_icl.errors import DataError
 from promptflow_icl.evaluation.folder import Record, read_run, read_settings
 from promptflow_icl.evaluation.pooled import POOLED, Counts
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Evaluation(Shown):
     """Scores run from 0 to 100. An example that failed scores 0, and counts in `n`."""
 
     scores: Mapping[str, Score]
@@ -55,21 +54,17 @@ class Evaluation:
             "seconds_per_example": round(self.seconds / self.n, 3),
         }
 
-    def _ipython_display_(self) -> None:
-        rich.print(self)
+    def cells(self) -> dict[str, str]:
+        """Its column of a table, by the rows' headings."""
+        return {name: str(score) for name, score in self.scores.items()} | {
+            "Examples": f"{self.n:,}",
+            "Failed": f"{self.failed:,}",
+            "Tokens each": f"{self.usage.total_tokens / self.n:,.0f}",
+            "Seconds each": f"{self.seconds / self.n:.2f}",
+        }
 
     def __rich__(self) -> Table:
-        from rich.table import Table
-        from rich.text import Text
-
-        caption = (
-            f"{self.n:,} examples, {self.failed:,} failed; "
-            f"{self.usage.total_tokens / self.n:,.0f} tokens and {self.seconds / self.n:.2f} s each"
-        )
-        table = Table("Metric", "Score (95% interval)", caption=caption, min_width=len(caption))
-        for name, score in self.scores.items():
-            table.add_row(Text(name), str(score))
-        return table
+        return table(["", "Mean (95% interval)"], self.cells().items())
 
 
 def open_evaluation(folder: Path) -> Evaluation:

@@ -1,24 +1,26 @@
 """What makes two runs of a program the same run."""
 
 import contextlib
+import dis
 import functools
 import inspect
 import site
 import sysconfig
 import types
 from collections.abc import Callable, Iterator, Mapping
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from promptflow_icl.core.discover import names_in_code
-from promptflow_icl.core.draft import digest
 from promptflow_icl.core.predictor import Predictor
 from promptflow_icl.core.saved import as_json
 from promptflow_icl.core.scope import as_lm, current_lm
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.strategy import Live
+from promptflow_icl.plain import digest
 from promptflow_icl.types import LM
 
 _PACKAGE = f"{Path(__file__).parents[1]}/"
@@ -65,7 +67,7 @@ def describe_lm(lm: LM) -> str:
 
 
 def describe_function(function: Callable[..., Any]) -> str:
-    """Its name, and a digest of its code, with the helpers and CONSTANTS that this names."""
+    """Its name, and a digest of its code, with the helpers and plain variables that this names."""
     if isinstance(function, functools.partial):
         return f"{describe_function(function.func)} {_data([function.args, function.keywords])}"
     owner, function = getattr(function, "__self__", None), getattr(function, "__func__", function)
@@ -73,17 +75,29 @@ def describe_function(function: Callable[..., Any]) -> str:
         return type(function).__name__
     if function.__module__.startswith("promptflow_icl."):
         return function.__name__
-    reached, parts = [function], list[Any]()
+    reached, parts, variables = [function], list[Any](), []
     for own in reached:
-        parts += [_code(own.__code__), own.__defaults__]
+        parts += [_code(own.__code__), own.__defaults__, own.__kwdefaults__]
         for name, value in _named(own, owner):
-            if name.isupper() and isinstance(value, str | int | float | tuple):
-                parts.append([name, value])
+            if isinstance(value, str | int | float | tuple | Enum) and not name.startswith("__"):
+                variables.append((name, value))
             # Under a decorator such as functools.cache, too. Lookups are static, and run no code.
             for found in (value, inspect.getattr_static(value, "__wrapped__", None)):
                 if inspect.isfunction(found) and _is_users(found) and found not in reached:
                     reached.append(found)
+    # What the code itself assigns, such as a count of calls, is no setting.
+    assigned = {name for own in reached for name in _assigned(own.__code__)}
+    parts += [variable for variable in variables if variable[0] not in assigned]
     return f"{function.__name__} {_data(parts)}"
+
+
+def _assigned(code: types.CodeType) -> Iterator[str]:
+    stores = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
+    for op in dis.get_instructions(code):
+        if op.opname in stores:
+            yield op.argval
+        elif isinstance(op.argval, types.CodeType):
+            yield from _assigned(op.argval)
 
 
 def _named(function: types.FunctionType, owner: object) -> Iterator[tuple[str, Any]]:
@@ -105,7 +119,9 @@ def _is_users(value: types.FunctionType | types.ModuleType) -> bool:
 
 def _data(value: Any) -> str:
     """A digest in which an object counts by its type alone: its text may hold an address."""
-    return digest(to_jsonable_python(value, fallback=lambda other: type(other).__name__))
+    return digest(
+        to_jsonable_python(value, bytes_mode="hex", fallback=lambda other: type(other).__name__)
+    )
 
 
 def _code(code: types.CodeType) -> list[Any]:

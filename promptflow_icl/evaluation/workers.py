@@ -4,8 +4,9 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from typing import TypeVar
 
+from promptflow_icl.checks import check_count
 from promptflow_icl.core.scope import configured, current, within
-from promptflow_icl.core.threads import MAX_CONCURRENCY, as_finished, check_count
+from promptflow_icl.core.threads import MAX_CONCURRENCY, as_finished
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -19,7 +20,7 @@ def finished(
         with closing(as_finished(work, items, concurrency)) as outcomes:
             yield from (outcome.result() for _, outcome in outcomes)
         return
-    from promptflow_icl.cluster import on_cluster
+    from promptflow_icl.cluster.batches import on_cluster
 
     check_count("concurrency", concurrency, most=MAX_CONCURRENCY)
     lm, items = current().lm or configured(), list(items)

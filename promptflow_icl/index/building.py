@@ -10,7 +10,8 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from promptflow_icl.cluster import check_address, on_cluster
+from promptflow_icl.cluster.batches import on_cluster
+from promptflow_icl.cluster.connection import check_address
 from promptflow_icl.errors import DataError, DefinitionError
 from promptflow_icl.index.chunking import Fit
 from promptflow_icl.index.dense import write_dense

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from promptflow_icl.errors import DefinitionError, LMError, needs_extra
 from promptflow_icl.lm.pretrained import load_encoder
-from promptflow_icl.lm.turns import encodable
 from promptflow_icl.lm.worker import Job, Worker, compute
+from promptflow_icl.plain import encodable
 from promptflow_icl.types import Embedder, Vectors
 
 if TYPE_CHECKING:

@@ -21,7 +21,7 @@ from promptflow_icl.index.manifest import MANIFEST, Manifest, Report, require_ma
 from promptflow_icl.index.moving import check_sources, locate_sources
 from promptflow_icl.index.recipe import Recipe
 from promptflow_icl.index.rerank import Reranker
-from promptflow_icl.lm.turns import encodable
+from promptflow_icl.plain import encodable
 from promptflow_icl.types import Passage
 
 # The modules that need numpy, FAISS and tantivy are imported on first use.

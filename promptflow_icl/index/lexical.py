@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from promptflow_icl.errors import needs_extra
-from promptflow_icl.lm.turns import encodable
+from promptflow_icl.plain import encodable
 from promptflow_icl.types import Passage
 
 with needs_extra("An index"):

@@ -1,14 +1,13 @@
 """Recipes: the TOML files that say how to build an index."""
 
 import json
-import tomllib
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from promptflow_icl.errors import DataError
-from promptflow_icl.files import naming, read_text
+from promptflow_icl.files import read_toml
 from promptflow_icl.index.embedders import DEFAULT_EMBEDDER
 from promptflow_icl.index.rerank import DEFAULT_RERANKER
 
@@ -37,11 +36,7 @@ class Recipe(BaseModel):
     @classmethod
     def read(cls, path: Path) -> Self:
         """Read a recipe. The paths in it count from its own folder."""
-        try:
-            with naming(path):
-                recipe = cls.checked(tomllib.loads(read_text(path)), path)
-        except tomllib.TOMLDecodeError as error:
-            raise DataError(f"{path} is not valid TOML: {error}.") from error
+        recipe = cls.checked(read_toml(path), path)
         if not recipe.sources:
             raise DataError(f"{path} has no sources. List at least one file or folder.")
         sources = [str(path.parent / Path(source).expanduser()) for source in recipe.sources]

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 from promptflow_icl.errors import LMUnavailable
 from promptflow_icl.lm.pretrained import load_encoder
-from promptflow_icl.lm.turns import encodable
 from promptflow_icl.lm.worker import Job, Worker
+from promptflow_icl.plain import encodable
 
 DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 _FIRST_TOKEN_ONLY = ("bert", "electra", "roberta", "xlm-roberta")

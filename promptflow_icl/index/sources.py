@@ -11,8 +11,9 @@ from pathlib import Path
 from stat import S_ISDIR, S_ISLNK
 
 from promptflow_icl.errors import DataError, needs_extra
-from promptflow_icl.files import SURROGATE, naming
+from promptflow_icl.files import naming
 from promptflow_icl.index.document import Skipped
+from promptflow_icl.plain import SURROGATE
 
 with needs_extra("An index"):
     from dulwich.ignore import IgnoreFilter, IgnoreFilterManager, read_ignore_patterns

@@ -15,7 +15,7 @@ from promptflow_icl.index.document import Chunk, Skipped
 from promptflow_icl.index.links import title_key
 from promptflow_icl.index.manifest import damaged
 from promptflow_icl.index.vectors import text_key
-from promptflow_icl.lm.turns import encodable
+from promptflow_icl.plain import encodable
 from promptflow_icl.types import Passage
 
 # The file is a draft until the manifest names it, so it needs no journal.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from promptflow_icl.core.threads import check_count
+from promptflow_icl.checks import check_count
 from promptflow_icl.errors import DefinitionError, needs_extra
 from promptflow_icl.evaluation.scores import summarise
 from promptflow_icl.files import PathLike

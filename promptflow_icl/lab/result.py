@@ -11,13 +11,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import rich
-
+from promptflow_icl.checks import refuse_unknown
+from promptflow_icl.display import Shown, table
 from promptflow_icl.errors import DefinitionError, needs_extra
 from promptflow_icl.evaluation.folder import claimed
 from promptflow_icl.files import PathLike, naming, write_text
 from promptflow_icl.lab.rows import Row, distinct, grouped
-from promptflow_icl.template.wording import refuse_unknown
 
 if TYPE_CHECKING:
     from rich.console import Group
@@ -36,7 +35,7 @@ _STYLE: Any = {
 
 
 @dataclass(frozen=True)
-class Result:
+class Result(Shown):
     """It prints with rich as a table, with the finding below."""
 
     title: str
@@ -74,29 +73,21 @@ class Result:
             self.plot(Path(out, "plot.png"))
         return self
 
-    def _ipython_display_(self) -> None:
-        rich.print(self)
-
     def __rich__(self) -> Group:
-        from rich import box
         from rich.console import Group
-        from rich.table import Table
         from rich.text import Text
 
         down = [
             key for key in self.down if key in ("condition", "task") or distinct(self.rows, key)[1:]
         ]
-        columns = self.columns or distinct(self.rows, self.across)
-        table = Table(box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), show_edge=False)
-        for heading in (*down, *(f"k={c}" if self.across == "k" else c for c in columns)):
-            table.add_column(Text(heading), overflow="fold")
+        columns, lines = self.columns or distinct(self.rows, self.across), []
         for names, rows in grouped(self.rows, *down).items():
             cells = {row[self.across]: _cell(row) for row in rows}
-            table.add_row(*(Text(str(x)) for x in (*names, *(cells.get(c, "") for c in columns))))
+            lines.append([*names, *(cells.get(column, "") for column in columns)])
         return Group(
             Text(self.title, "bold"),
             Text("With 95% intervals.\n", "dim"),
-            table,
+            table([*down, *(f"k={c}" if self.across == "k" else c for c in columns)], lines),
             Text(f"\n{self.finding}"),
         )
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from promptflow_icl.core.draft import Draft, digest
+from promptflow_icl.core.draft import Draft
 from promptflow_icl.core.strategy import Strategy, editing
 from promptflow_icl.demonstrate.few_shot import few_shot
 from promptflow_icl.demonstrate.knn_demos import knn_demos
@@ -15,10 +15,12 @@ from promptflow_icl.errors import DefinitionError
 from promptflow_icl.evaluation.result import Evaluation
 from promptflow_icl.evaluation.scores import difference
 from promptflow_icl.files import PathLike
+from promptflow_icl.lab.inference import make_step
 from promptflow_icl.lab.result import Result, chosen, workspace
 from promptflow_icl.lab.rows import Row, distinct, draw_curves, having
-from promptflow_icl.lab.task import LIMIT, AnyStep, Source, Task, load_task, make_step
+from promptflow_icl.lab.task import LIMIT, AnyStep, Source, Task, load_task
 from promptflow_icl.lab.trials import Trial, counts, run_trials
+from promptflow_icl.plain import digest
 from promptflow_icl.predict.rank import Normalisation, rank
 from promptflow_icl.search.retrieve import retrieve
 from promptflow_icl.types import LM, Embedder, Example, Passage, Retriever

@@ -1,17 +1,12 @@
 """A user's examples as a task: its kind, its step, and its two sets of examples."""
 
-import inspect
-import keyword
 import os
-import re
-import statistics
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
-from promptflow_icl.core import define
 from promptflow_icl.core.predictor import Predictor
 from promptflow_icl.core.scope import as_lm, current_lm
 from promptflow_icl.core.step import Step
@@ -21,19 +16,18 @@ from promptflow_icl.evaluation.examples import load_examples, sampled
 from promptflow_icl.evaluation.metrics import (
     Metric,
     accuracy,
-    aliases,
     check_labels,
     exact_match,
     label,
     numeric_match,
 )
 from promptflow_icl.files import PathLike
+from promptflow_icl.lab.inference import are_numbers, infer_step, offers_choices, tidied
 from promptflow_icl.predict.beam_search import beam_search
 from promptflow_icl.predict.rank import Normalisation, rank
 from promptflow_icl.template.form import Form
 from promptflow_icl.template.render import show
 from promptflow_icl.template.scalars import options_of
-from promptflow_icl.template.wording import Template
 from promptflow_icl.types import LM, Example
 
 Source: TypeAlias = PathLike | Iterable[Example]
@@ -42,11 +36,6 @@ AnyStep: TypeAlias = Step[..., Any]
 SAMPLES = Path(__file__).parent / "samples"
 LIMIT = 200
 
-_MOST_LABELS, _MOST_NUMBERED_LABELS = 200, 10
-_ROW_NUMBER = re.compile(r"column_\d+|unnamed:_\d+|index|idx")
-_LETTERS = tuple("abcdefghij")
-_MOST_ANSWER_WORDS = 12
-_CHOICES = ("choices", "options")
 _DEMONSTRATING = ("few_shot", "knn_demos")
 
 
@@ -75,19 +64,15 @@ class Task:
 
     @property
     def kind(self) -> str:
-        return (
-            "classification"
-            if self.labels
-            else "multiple choice"
-            if self.choices
-            else "open answers"
-        )
+        if self.labels:
+            return "classification"
+        return "multiple choice" if self.choices else "open answers"
 
     @property
     def metric(self) -> Metric:
         if self.ranks:
             return accuracy
-        return numeric_match if _are_numbers(e.output for e in self.data) else exact_match
+        return numeric_match if are_numbers(e.output for e in self.data) else exact_match
 
     @property
     def unit(self) -> str:
@@ -133,16 +118,6 @@ class Task:
         return beam_search(beams)(step) if beams > 1 and not own_way else step
 
 
-def make_step(inputs: Mapping[str, Any], output: Any, wording: Template, **options: Any) -> AnyStep:
-    def task() -> Any:
-        raise NotImplementedError
-
-    names = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in inputs]
-    vars(task)["__signature__"] = inspect.Signature(names)
-    task.__annotations__ = {**inputs, "return": output}
-    return define.step(template=wording, **options)(task)
-
-
 def load_task(
     data: Source | None,
     train: Source | None,
@@ -166,7 +141,7 @@ def load_task(
         aside = set(map(id, pool))
         scored = [example for example in scored if id(example) not in aside]
     check_labels([accuracy], [*scored, *pool])
-    step = step or _infer(name, [*scored, *pool], list(columns or ()))
+    step = step or infer_step(name, [*scored, *pool], list(columns or ()))
     scored, pool = checked(step, scored), checked(step, pool)
     if not isinstance(step.body, Predictor):
         raise DefinitionError(f"'{step.name}' is a program. The lab needs one @icl.step.")
@@ -180,7 +155,9 @@ def load_task(
     texts = [name for name, kind in types.items() if kind is str and name in scored[0].inputs]
     lists = [name for name, kind in types.items() if kind in (list[str], Sequence[str])]
     labels = [value for value, _ in options_of(step.declared.output)]
-    choices = next((n for n in lists if step.declared.output is str and _offers(n, scored)), None)
+    choices = next(
+        (n for n in lists if step.declared.output is str and offers_choices(n, scored)), None
+    )
     if labels or choices:
         scored, pool = ([_placed(name, e, body.form, choices) for e in x] for x in (scored, pool))
 
@@ -204,68 +181,11 @@ def load_task(
 
 def _read(source: Source, step: AnyStep | None, columns: Mapping[str, str] | None) -> list[Example]:
     if isinstance(source, str | os.PathLike):
-        return list(map(_plain, load_examples(source, step, columns=columns)))
+        return list(map(tidied, load_examples(source, step, columns=columns)))
     if not (examples := list(source)) or not all(isinstance(e, Example) for e in examples):
         raise DataError("data= and train= take a file, or a list of icl.Example that is not empty.")
     # Numbered before any are sampled, so that a run can be resumed with a higher limit.
     return [replace(own, id=own.id or str(number)) for number, own in enumerate(examples, 1)]
-
-
-def _plain(example: Example) -> Example:
-    """GSM8K's answer without its working, and the columns A, B, C, ... as a list of choices."""
-    output, inputs = example.output, dict(example.inputs)
-    if isinstance(output, str) and "####" in output:
-        return replace(example, output=output.rpartition("####")[2].strip())
-    if not ({"a", "b"} <= inputs.keys() and example.unmapped and label(output) in _LETTERS):
-        return example
-    choices = {letter: show(inputs.pop(letter)) for letter in _LETTERS if letter in inputs}
-    inputs["choices"] = list(choices.values())
-    output = choices.get(label(output), output)
-    return replace(example, inputs=inputs, output=output, unmapped=tuple(inputs))
-
-
-def _infer(name: str, examples: list[Example], named: list[str]) -> AnyStep:
-    """A list among the inputs makes it multiple choice, and outputs that recur a classification."""
-    values = {key: value for example in examples for key, value in example.inputs.items()}
-    if examples[0].unmapped:
-        values = {k: v for k, v in values.items() if k != "terms" and not _ROW_NUMBER.fullmatch(k)}
-    lists = [k for k, v in values.items() if isinstance(v, list) or str(v).startswith('["')]
-    texts = [key for key in values if key not in lists]
-    wanted = {*map(str.casefold, named)} & {*texts} or ({"text"} if examples[0].unmapped else set())
-    if picked := [key for key in texts if key in wanted]:
-        texts, lists = picked, [key for key in lists if key in (*named, *_CHOICES)]
-    if not texts or lists[1:] or (texts[1:] and examples[0].unmapped and not picked):
-        raise DataError(
-            f"It is not clear which columns of {name} are inputs: {', '.join(values)}. "
-            "Name each, as in --column question=COLUMN, or give a step of your own with --step."
-        )
-    inputs: dict[str, Any] = {
-        key if key.isidentifier() and not keyword.iskeyword(key) else "text": str for key in texts
-    }
-    if lists:
-        wording = Template("Answer the question.")
-        return make_step(inputs | {lists[0]: list[str]}, str, wording)
-    outputs = [example.output for example in examples]
-    # A label may be spelt in more than one way: "Positive", "positive".
-    labels = sorted({label(output): show(output) for output in reversed(outputs)}.values())
-    most = _MOST_NUMBERED_LABELS if _are_numbers(outputs) else _MOST_LABELS
-    if len(labels) <= min(most, len(outputs) / 2) and list not in map(type, outputs):
-        wording = Template(f"Classify the {' and '.join(inputs)}.", {"output": "Label"})
-        return make_step(inputs, Literal[tuple(labels)], wording)
-    texts = [show(aliases("", output)[0]) for output in outputs]
-    if statistics.median(len(text.split()) for text in texts) > _MOST_ANSWER_WORDS:
-        raise DataError(
-            f"The answers in {name} are too long to be matched exactly. The lab needs labels, "
-            "choices, numbers or short answers."
-        )
-    wording = Template("Answer in a few words.")
-    return make_step(inputs, str, wording, max_tokens=24, stop="\n")
-
-
-def _offers(name: str, examples: list[Example]) -> bool:
-    """Whether this list holds the choices, and not, say, sentences to read."""
-    found = (accuracy(own, e.output) for e in examples for own in e.inputs.get(name, ()))
-    return name in _CHOICES or sum(found) > len(examples) / 2
 
 
 def _placed(name: str, example: Example, form: Form, choices: str | None) -> Example:
@@ -280,7 +200,3 @@ def _placed(name: str, example: Example, form: Form, choices: str | None) -> Exa
             f"It must be the text of one of its {choices}: {own!r:.100}."
         )
     return replace(example, output=right[0])
-
-
-def _are_numbers(values: Iterable[Any]) -> bool:
-    return all(re.fullmatch(r"-?[\d,]*\.?\d+", show(value)) for value in values)

@@ -3,17 +3,16 @@
 import functools
 import random
 import statistics
-import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from promptflow_icl.core.draft import digest
-from promptflow_icl.core.threads import check_count
+from promptflow_icl.checks import check_count
 from promptflow_icl.errors import ContextOverflow, DefinitionError, LMError
 from promptflow_icl.evaluation.scores import summarise
 from promptflow_icl.evaluation.settings import describe_lm
-from promptflow_icl.files import PathLike, naming, read_text
+from promptflow_icl.files import PathLike, naming, read_toml
+from promptflow_icl.lab.inference import make_step
 from promptflow_icl.lab.result import Result, chosen, workspace
 from promptflow_icl.lab.rows import (
     Row,
@@ -21,8 +20,9 @@ from promptflow_icl.lab.rows import (
     row_of,
     whiskers,
 )
-from promptflow_icl.lab.task import LIMIT, SAMPLES, AnyStep, Source, Task, load_task, make_step
+from promptflow_icl.lab.task import LIMIT, SAMPLES, AnyStep, Source, Task, load_task
 from promptflow_icl.lm.embedded.engine import EmbeddedLM
+from promptflow_icl.plain import digest
 from promptflow_icl.progress import progress
 from promptflow_icl.template.render import render, write_reply
 from promptflow_icl.template.wording import Template
@@ -96,7 +96,7 @@ def task_vectors(
 
 
 def _mappings(names: Sequence[str] | None, limit: int | None, seed: int) -> dict[str, Task]:
-    tables = tomllib.loads(read_text(SAMPLES / "mappings.toml"))
+    tables = read_toml(SAMPLES / "mappings.toml")
     step = make_step({"text": str}, str, Template("", {"text": "Input", "output": "Output"}))
     tasks = {}
     for name in chosen(names, tables, "task"):

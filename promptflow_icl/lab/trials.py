@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from promptflow_icl.checks import check_count
 from promptflow_icl.core.call import Call
-from promptflow_icl.core.draft import digest
 from promptflow_icl.core.scope import current_lm, using
 from promptflow_icl.core.strategy import wrapping
-from promptflow_icl.core.threads import check_count
 from promptflow_icl.errors import ContextOverflow, LMError, ParseError
 from promptflow_icl.evaluation.evaluate import evaluate
 from promptflow_icl.evaluation.metrics import Metric
@@ -22,6 +21,7 @@ from promptflow_icl.evaluation.result import Evaluation
 from promptflow_icl.evaluation.scores import Score, student_t
 from promptflow_icl.lab.rows import Row, row_of
 from promptflow_icl.lab.task import AnyStep
+from promptflow_icl.plain import digest
 from promptflow_icl.progress import progress
 from promptflow_icl.template.render import show
 from promptflow_icl.types import LM, Completion, Example, Prompt, Reply, Request

@@ -11,7 +11,7 @@ from promptflow_icl.errors import LMError, needs_extra
 from promptflow_icl.lm import loop
 from promptflow_icl.lm.endpoint import Endpoint
 from promptflow_icl.lm.served import Served, find_model
-from promptflow_icl.lm.turns import encodable
+from promptflow_icl.plain import encodable
 from promptflow_icl.types import Vectors
 
 _BATCH = 32

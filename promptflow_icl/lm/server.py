@@ -14,9 +14,19 @@ from promptflow_icl.lm.backend import Backend
 from promptflow_icl.lm.endpoint import Endpoint, Rejected
 from promptflow_icl.lm.scoring import score
 from promptflow_icl.lm.served import Served, find_model
-from promptflow_icl.lm.transcript import END_THINK, THINK, THINKING_ROOM, Transcript
+from promptflow_icl.lm.transcript import THINKING_ROOM, Transcript
 from promptflow_icl.lm.turns import chat_arguments, thinking_switch
-from promptflow_icl.types import Completion, Message, ModelInfo, Prompt, Reply, Request, Usage
+from promptflow_icl.types import (
+    END_THINK,
+    THINK,
+    Completion,
+    Message,
+    ModelInfo,
+    Prompt,
+    Reply,
+    Request,
+    Usage,
+)
 
 _MAX_STOPS = 4
 # vLLM's own fields, and some that strict servers lack. One that a server names in a 400 is dropped.

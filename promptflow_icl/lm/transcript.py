@@ -3,11 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from promptflow_icl.types import Completion
+from promptflow_icl.types import END_THINK, THINK, Completion
 
 # Tokens that a model may think for, on top of a request's max_tokens.
 THINKING_ROOM = 4096
-THINK, END_THINK = "<think>", "</think>"
 
 
 @dataclass

@@ -21,8 +21,3 @@ def chat_arguments(prompt: Prompt, escape: Callable[[str], str], system: bool) -
 def thinking_switch(thinking: bool | None) -> dict[str, bool]:
     """Template variables that turn thinking on or off. Model families differ on the name."""
     return {} if thinking is None else {"enable_thinking": thinking, "thinking": thinking}
-
-
-def encodable(text: str) -> str:
-    """`text` without lone surrogates, which no tokenizer takes."""
-    return text.encode(errors="replace").decode()

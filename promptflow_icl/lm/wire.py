@@ -9,9 +9,9 @@ import httpx
 
 from promptflow_icl.errors import LMError
 from promptflow_icl.lm.endpoint import TRANSPORT_ERRORS, Endpoint, Garbled, parse_object, read_json
-from promptflow_icl.lm.transcript import END_THINK, THINK, Transcript
-from promptflow_icl.lm.turns import encodable
-from promptflow_icl.types import Completion, Constraint, Usage
+from promptflow_icl.lm.transcript import Transcript
+from promptflow_icl.plain import encodable
+from promptflow_icl.types import END_THINK, THINK, Completion, Constraint, Usage
 
 # A server turns these into control tokens wherever they stand, so a passage could end a turn.
 _SPECIAL = re.compile(

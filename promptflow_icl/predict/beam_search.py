@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from promptflow_icl.checks import check_count
 from promptflow_icl.core.strategy import Strategy, editing
-from promptflow_icl.core.threads import check_count
 
 
 def beam_search(width: int = 4) -> Strategy:

@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from promptflow_icl.checks import check_count
 from promptflow_icl.core.call import MAX_SAMPLES, Call, Sample
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.strategy import Strategy, wrapping
-from promptflow_icl.core.threads import check_count, each
+from promptflow_icl.core.threads import each
 from promptflow_icl.errors import DefinitionError
 from promptflow_icl.template.signature import taken_by
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from promptflow_icl.checks import check_count
 from promptflow_icl.core.call import MAX_SAMPLES, Call, Sample
 from promptflow_icl.core.strategy import Strategy, wrapping
-from promptflow_icl.core.threads import check_count
 from promptflow_icl.core.tunable import tunable
 from promptflow_icl.errors import DefinitionError, ParseError
 from promptflow_icl.template.render import show

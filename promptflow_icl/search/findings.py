@@ -1,8 +1,8 @@
 """What the searches for one question have found, fused into one ranking."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from promptflow_icl.core.strategy import Live
 from promptflow_icl.core.trace import Trace
@@ -37,15 +37,10 @@ class Findings:
         # A hop ends the search when most of its samples say so.
         if 2 * len(fresh) < len(queries) or not fresh:
             return None
-        scores: dict[Any, float] = {}
-        found: dict[Any, Passage] = {}
-        for query in dict.fromkeys(fresh):
-            self._trace.queries.append(query)
-            # By rank, as every retriever has a scale of its own.
-            for rank, passage in enumerate(_checked(self._index.search(query, self._depth)), 1):
-                found.setdefault(_key(passage), passage)
-                scores[_key(passage)] = scores.get(_key(passage), 0) + fresh.count(query) / rank
-        self._hops.append([found[key] for key in sorted(found, key=lambda key: -scores[key])])
+        counts = Counter(fresh)
+        self._trace.queries += counts
+        rankings = (_checked(self._index.search(query, self._depth)) for query in counts)
+        self._hops.append(fuse(rankings, counts.values()))
         return self._hops[-1]
 
     def ranked(self) -> list[Passage]:
@@ -62,6 +57,17 @@ class Findings:
             if new := next((p for p in offered if _key(p) not in chosen), None):
                 chosen[_key(new)] = new
         return list(chosen.values())[: self._depth]
+
+
+def fuse(rankings: Iterable[Sequence[Passage]], weights: Iterable[float]) -> list[Passage]:
+    """Several rankings as one. By rank, as every retriever has a scale of its own."""
+    scores: dict[tuple[str, str], float] = {}
+    found: dict[tuple[str, str], Passage] = {}
+    for ranking, weight in zip(rankings, weights, strict=True):
+        for rank, passage in enumerate(ranking, 1):
+            found.setdefault(key := _key(passage), passage)
+            scores[key] = scores.get(key, 0) + weight / rank
+    return [found[key] for key in sorted(found, key=lambda key: -scores[key])]
 
 
 def identity(index: Retriever) -> Live:

@@ -3,12 +3,12 @@
 import contextlib
 from typing import Any
 
+from promptflow_icl.checks import check_count
 from promptflow_icl.core.call import Call
 from promptflow_icl.core.define import step
 from promptflow_icl.core.draft import On
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.strategy import Notes, SearchStrategy, searching
-from promptflow_icl.core.threads import check_count
 from promptflow_icl.core.tunable import tunable
 from promptflow_icl.errors import ParseError
 from promptflow_icl.files import bundled

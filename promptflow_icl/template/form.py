@@ -9,12 +9,13 @@ from typing import Any, get_origin
 
 from pydantic import RootModel
 
+from promptflow_icl.checks import refuse_unknown
 from promptflow_icl.errors import DefinitionError
 from promptflow_icl.template.columns import mapped, refuse_unlabelled
 from promptflow_icl.template.scalars import Codec, options_of
 from promptflow_icl.template.signature import Signature
 from promptflow_icl.template.structures import codec_for, convert, explain, is_model, unwrap
-from promptflow_icl.template.wording import Template, refuse_unknown
+from promptflow_icl.template.wording import Template
 from promptflow_icl.types import Example
 
 _MAX_LABEL = 500

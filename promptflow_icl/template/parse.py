@@ -9,9 +9,7 @@ from typing import Any
 
 from promptflow_icl.template.form import Form
 from promptflow_icl.template.structures import explain, read_json
-from promptflow_icl.types import Completion
-
-THINK, THOUGHT = "<think>", "</think>"
+from promptflow_icl.types import END_THINK, THINK, Completion
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ def _split(
     form: Form, text: str, reason: bool, stop: Sequence[str]
 ) -> tuple[str | None, str | None, bool]:
     """The rationale, the answer, and whether the reply went on past the answer's end."""
-    before, thought, after = text.partition(THOUGHT)
+    before, thought, after = text.partition(END_THINK)
     if thought and (before.lstrip().startswith(THINK) or THINK not in before):
         text = after
     elif text.lstrip().startswith(THINK):

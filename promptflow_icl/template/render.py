@@ -10,9 +10,17 @@ from typing import Any
 from pydantic_core import to_json
 
 from promptflow_icl.template.form import Field, Form
-from promptflow_icl.template.parse import THINK, THOUGHT
 from promptflow_icl.template.scalars import escape
-from promptflow_icl.types import Constraint, Example, Message, Mode, Passage, Prompt
+from promptflow_icl.types import (
+    END_THINK,
+    THINK,
+    Constraint,
+    Example,
+    Message,
+    Mode,
+    Passage,
+    Prompt,
+)
 
 # Most calls show the same demonstrations. An entry holds its example, so that the id stays taken.
 _shown: dict[tuple[Form, int, bool], tuple[Example, tuple[Message, Message]]] = {}
@@ -87,7 +95,7 @@ def write_reply(form: Form, output: Any, rationale: str | None = None) -> str:
         lines.insert(0, _quote(form, own + rationale.strip()))
     reply = "\n".join(lines)
     # Text that holds these tags is only safe after the model's own thinking has ended.
-    return THINK + THOUGHT + reply if THOUGHT in reply or reply.startswith(THINK) else reply
+    return THINK + END_THINK + reply if END_THINK in reply or reply.startswith(THINK) else reply
 
 
 def constraint(form: Form, prompt: Prompt, mode: Mode) -> Constraint | None:

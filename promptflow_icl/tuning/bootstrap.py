@@ -8,16 +8,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar
 
+from promptflow_icl.checks import check_count
 from promptflow_icl.core.define import step_of
-from promptflow_icl.core.draft import digest
 from promptflow_icl.core.predictor import Predictor
 from promptflow_icl.core.scope import using, within
 from promptflow_icl.core.step import Step
-from promptflow_icl.core.threads import check_count, each
+from promptflow_icl.core.threads import each
 from promptflow_icl.core.trace import Trace
 from promptflow_icl.errors import FATAL, ContextOverflow, DefinitionError, ParseError
 from promptflow_icl.evaluation.evaluate import checked
 from promptflow_icl.evaluation.metrics import Metric, exact_match, measure
+from promptflow_icl.plain import digest
 from promptflow_icl.progress import progress
 from promptflow_icl.template.render import show
 from promptflow_icl.types import LM, Example, Passage

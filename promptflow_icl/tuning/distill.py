@@ -10,11 +10,11 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from promptflow_icl.core.draft import digest
+from promptflow_icl.checks import check_count
 from promptflow_icl.core.lesson import Lesson
 from promptflow_icl.core.scope import using
 from promptflow_icl.core.step import Step
-from promptflow_icl.core.threads import as_finished, check_count
+from promptflow_icl.core.threads import as_finished
 from promptflow_icl.core.trace import Trace
 from promptflow_icl.errors import DataError, LMError
 from promptflow_icl.evaluation.evaluate import checked
@@ -24,6 +24,7 @@ from promptflow_icl.evaluation.settings import describe, describe_function
 from promptflow_icl.files import PathLike, replacing
 from promptflow_icl.lm.connect import DEFAULT_MODEL
 from promptflow_icl.lm.hardware import import_torch
+from promptflow_icl.plain import digest
 from promptflow_icl.progress import progress
 from promptflow_icl.records import read_records
 from promptflow_icl.template.render import render, write_reply

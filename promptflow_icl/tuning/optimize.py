@@ -10,11 +10,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar
 
+from promptflow_icl.checks import check_count
 from promptflow_icl.core.define import step_of
-from promptflow_icl.core.draft import digest
 from promptflow_icl.core.scope import as_lm, using
 from promptflow_icl.core.step import Step
-from promptflow_icl.core.threads import check_count
 from promptflow_icl.errors import DataError, DefinitionError, MissingExtra
 from promptflow_icl.evaluation.evaluate import checked
 from promptflow_icl.evaluation.folder import claimed
@@ -22,6 +21,7 @@ from promptflow_icl.evaluation.metrics import Metric, exact_match
 from promptflow_icl.evaluation.scores import Score, difference, summarise
 from promptflow_icl.evaluation.settings import describe, describe_function, describe_lm
 from promptflow_icl.files import PathLike
+from promptflow_icl.plain import digest
 from promptflow_icl.progress import progress
 from promptflow_icl.template.form import Form
 from promptflow_icl.template.wording import Template

@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from promptflow_icl.core.draft import digest
 from promptflow_icl.core.saved import as_json
 from promptflow_icl.core.scope import metering
 from promptflow_icl.core.step import Step
 from promptflow_icl.errors import LMError
 from promptflow_icl.evaluation.evaluate import evaluate
 from promptflow_icl.evaluation.metrics import Metric
+from promptflow_icl.plain import digest
 from promptflow_icl.tuning.journal import Journal
 from promptflow_icl.types import Example
 

@@ -4,7 +4,8 @@ import sys
 import pytest
 
 from promptflow_icl.cli import main
-from promptflow_icl.cli.output import new_table, out
+from promptflow_icl.cli.output import out
+from promptflow_icl.display import table
 
 
 def test_help_lists_every_command_and_imports_none():
@@ -26,10 +27,14 @@ def test_each_command_has_an_example_in_its_help(name, monkeypatch, capsys):
     assert "Example" in capsys.readouterr().out
 
 
+def test_a_bundled_program_s_help_shows_how_it_was_called(command):
+    run = command("run")
+    assert run("hotpotqa --help") == 0
+    assert run.out.startswith("Usage: icl run hotpotqa ")
+
+
 def test_escape_sequences_do_not_reach_the_terminal():
-    table = new_table("Answer")
-    table.add_row("\x1b[2Jcell")
     with out.capture() as captured:
-        out.print("\x1b]0;title\x9b", table)
+        out.print("\x1b]0;title\x9b", table(["Answer"], [["\x1b[2Jcell"]]))
     assert "cell" in captured.get()
     assert not {"\x1b", "\x9b"} & set(captured.get())

@@ -123,19 +123,23 @@ def test_a_newer_or_damaged_run_is_refused_with_the_reason(tmp_path, name, old, 
 
 SOURCE = """
 import functools, json, promptflow_icl as icl
-SUFFIX, calls = "!", []
+SUFFIX, times, calls, count = "!", 2, [], 0
 @functools.cache
-def tidy(text):
-    return json.dumps(text).lower()
+def tidy(text, *, quote=True):
+    return json.dumps(text).lower() * times
 @icl.program
 def shout(question):
+    global count
+    count += 1
     calls.append(question)
     return tidy(question) + SUFFIX
 """
 
 
-@pytest.mark.parametrize(("old", "new"), [("lower", "upper"), ('"!"', '"?"')])
-def test_a_changed_helper_or_constant_is_another_run(tmp_path, old, new):
+@pytest.mark.parametrize(
+    ("old", "new"), [("lower", "upper"), ('"!"', '"?"'), ("2", "3"), ("=True", "=False")]
+)
+def test_a_changed_helper_or_variable_is_another_run(tmp_path, old, new):
     exec(SOURCE, first := {"__name__": "app"})
     exec(SOURCE.replace(old, new), second := {"__name__": "app"})
     for _ in range(2):

@@ -34,6 +34,8 @@ def test_a_recipe_builds_from_its_own_folder_and_comes_back(tmp_path):
         ("sources = []", "has no sources"),
         ("sources = ['a']\nchunk_tokens = 0", "'chunk_tokens': .*16"),
         ("sources = [", "not valid TOML"),
+        pytest.param("a" + ".a" * 200_000 + " = 1", "nested too deeply", id="long key"),
+        pytest.param("#" * 2_000_001, "limit of 2 MB", id="large"),
         ("sources = ['absent']", "absent"),
     ],
 )

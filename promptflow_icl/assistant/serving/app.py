@@ -19,13 +19,14 @@ from promptflow_icl.assistant.serving.completions import ChatRequest, complete
 from promptflow_icl.assistant.serving.failures import Failure
 from promptflow_icl.assistant.serving.guard import Guard, host_name
 from promptflow_icl.assistant.serving.service import Service
+from promptflow_icl.checks import check_count
 from promptflow_icl.core.define import step_of
 from promptflow_icl.core.scope import as_lm, current
 from promptflow_icl.core.step import Step
-from promptflow_icl.core.threads import MAX_CONCURRENCY, check_count
-from promptflow_icl.core.trace import plain
+from promptflow_icl.core.threads import MAX_CONCURRENCY
 from promptflow_icl.errors import DefinitionError
 from promptflow_icl.files import PathLike
+from promptflow_icl.plain import plain
 from promptflow_icl.template.structures import explain, unwrap
 from promptflow_icl.types import LM, Message
 

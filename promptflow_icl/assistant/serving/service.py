@@ -18,10 +18,11 @@ from promptflow_icl.core.cancel import Canceller
 from promptflow_icl.core.scope import as_lm, current, current_lm, tracing, using
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.threads import spawn
-from promptflow_icl.core.trace import Run, Trace, plain
+from promptflow_icl.core.trace import Run, Trace
 from promptflow_icl.errors import Error
 from promptflow_icl.evaluation.folder import FORMAT, RECORDS, claimed
 from promptflow_icl.files import naming, write_text
+from promptflow_icl.plain import plain
 from promptflow_icl.types import LM, Message, Prompt, Request
 
 _PROBE_EVERY, _PROBE_WAIT, _SILENT_TOO_LONG = 2.0, 5.0, 60.0

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from promptflow_icl.core.draft import digest
 from promptflow_icl.core.step import Step
 from promptflow_icl.errors import DataError
 from promptflow_icl.evaluation.evaluate import run_examples
@@ -18,6 +17,7 @@ from promptflow_icl.evaluation.hotpotqa.scoring import official_scores, passage_
 from promptflow_icl.evaluation.result import Evaluation
 from promptflow_icl.evaluation.settings import describe
 from promptflow_icl.files import write_text
+from promptflow_icl.plain import digest
 from promptflow_icl.types import Example, Passage
 
 if TYPE_CHECKING:

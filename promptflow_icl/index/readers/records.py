@@ -16,11 +16,11 @@ from typing import IO, Any
 from urllib.parse import unquote
 
 from promptflow_icl.errors import DataError
-from promptflow_icl.files import SURROGATE
 from promptflow_icl.index.chunking import Fit, repeatable, split_passage, split_with_offsets
 from promptflow_icl.index.document import Chunk
 from promptflow_icl.index.readers.keys import wiki_key
 from promptflow_icl.index.readers.outline import keys_by_piece
+from promptflow_icl.plain import SURROGATE
 from promptflow_icl.records import BadRow, json_lines
 from promptflow_icl.types import Passage
 

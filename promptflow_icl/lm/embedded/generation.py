@@ -15,9 +15,9 @@ from promptflow_icl.lm.embedded.grammar import Grammars, Guide
 from promptflow_icl.lm.embedded.model import Model
 from promptflow_icl.lm.embedded.scoring import search_beams, split_candidates
 from promptflow_icl.lm.embedded.tree import families
-from promptflow_icl.lm.transcript import THINK, THINKING_ROOM, Transcript
+from promptflow_icl.lm.transcript import THINKING_ROOM, Transcript
 from promptflow_icl.lm.worker import Job
-from promptflow_icl.types import Completion, Reply, Request, Usage
+from promptflow_icl.types import THINK, Completion, Reply, Request, Usage
 
 # Enough of a prompt's end to hold an opening tag and the space after it.
 _TAIL_TOKENS = 10

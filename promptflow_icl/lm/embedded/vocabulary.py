@@ -8,7 +8,8 @@ import jinja2
 
 from promptflow_icl.errors import LMError
 from promptflow_icl.lm.embedded.spelling import Speller
-from promptflow_icl.lm.turns import chat_arguments, encodable, thinking_switch
+from promptflow_icl.lm.turns import chat_arguments, thinking_switch
+from promptflow_icl.plain import encodable
 from promptflow_icl.types import ModelInfo, Prompt
 
 # A Unicode noncharacter. It marks where the text is tokenized in two parts.

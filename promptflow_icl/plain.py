@@ -1,0 +1,25 @@
+"""Any value as JSON data, as a digest, or as text that can be encoded."""
+
+import hashlib
+import json
+import re
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def plain(value: Any) -> Any:
+    """Any value as JSON data; its text, where it has no such form."""
+    return to_jsonable_python(value, fallback=str, inf_nan_mode="strings", bytes_mode="base64")
+
+
+def digest(value: Any) -> str:
+    """A short name for some data, the same in every process."""
+    return hashlib.sha256(json.dumps(plain(value), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def encodable(text: str) -> str:
+    """`text` without lone surrogates, which no tokenizer takes."""
+    return text.encode(errors="replace").decode()
