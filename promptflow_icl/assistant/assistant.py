@@ -13,8 +13,9 @@ from promptflow_icl.assistant import conversation, quoting, steps
 from promptflow_icl.assistant.conversation import Exchange
 from promptflow_icl.assistant.documents import Documents, open_documents
 from promptflow_icl.assistant.evidence import Evidence, is_about, weigh
+from promptflow_icl.assistant.kinds import as_asked
 from promptflow_icl.assistant.prose import is_latin, names
-from promptflow_icl.assistant.questions import is_small_talk, leans, points, wants_phrase
+from promptflow_icl.assistant.questions import asks_how, is_small_talk, leans, points, wants_phrase
 from promptflow_icl.assistant.support import Supported, is_refusal
 from promptflow_icl.core.define import program
 from promptflow_icl.core.scope import current_lm, within
@@ -82,6 +83,7 @@ class Assistant:
         self.search = (search or retrieve(self.index))(found)
         self.rewrite = rewrite
         self.extract = None if read else steps.extract
+        self.entails = steps.entails
         self.write = read or steps.write
 
     @property
@@ -108,6 +110,11 @@ class Assistant:
     __call__ = ask
 
     def _answered(self, found: Found, instruction: str) -> Answer:
+        nearest = tuple(each.citation() for each in found.evidence)
+        declined = Answer(None, nearest=nearest, query=found.query)
+        is_far = not found.evidence or found.score < self.min_score - _DOUBTFUL
+        if is_far or self._is_near_miss(found):
+            return declined
         with within(instruction=instruction):
             if self.extract and current_lm().info.mode != "chat":
                 if instruction:
@@ -115,8 +122,18 @@ class Assistant:
                 answer = self._extracted(found, self.extract)
             else:
                 answer = self._written(found, instruction)
-        nearest = tuple(each.citation() for each in found.evidence)
-        return answer or Answer(None, nearest=nearest, query=found.query)
+        return answer or declined
+
+    def _is_near_miss(self, found: Found) -> bool:
+        """To the judge, "sick" is as near to "parental" as "big" is to "large"."""
+        # flan-t5 was trained on entailment. Small decoders only guess, and large ones need no help.
+        if current_lm().info.mode != "seq2seq" or asks_how(found.query):
+            return False
+        sentence = found.evidence[0].citation().quote
+        if swapped := as_asked(sentence, found.query, [each.passage for each in found.evidence]):
+            with suppress(ParseError):
+                return is_latin(swapped) and not self.entails(sentence, swapped)
+        return False
 
     def find(self, question: str, exchanges: Sequence[Exchange] = ()) -> Found:
         """Search for the question, and for its standalone form if it is a follow-up."""
@@ -168,7 +185,7 @@ class Assistant:
 
     def _extracted(self, found: Found, extract: Reader) -> Answer | None:
         """A model that cannot write prose picks a phrase. The rest is quoted."""
-        if wants_phrase(found.query) and found.score >= self.min_score - _DOUBTFUL:
+        if wants_phrase(found.query):
             close = [each for each in found.evidence if each.score > found.score - quoting.CLOSE]
             with suppress(ParseError):
                 written = extract([each.passage for each in close[:2]], found.query)
@@ -180,7 +197,7 @@ class Assistant:
 
     def _written(self, found: Found, instruction: str) -> Answer | None:
         """A chat model writes. Where it strays from the passages, they speak for themselves."""
-        if not found.evidence or found.score < self.min_score:
+        if found.score < self.min_score:
             return None
         judged = [each.passage for each in found.evidence]
         others = [passage for passage in found.passages if passage not in judged]

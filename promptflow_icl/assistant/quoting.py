@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 
 from promptflow_icl.answer import Answer, Citation
 from promptflow_icl.assistant.evidence import Evidence, closest
-from promptflow_icl.assistant.prose import fenced, has_code, keywords, sentences, word_pairs
+from promptflow_icl.assistant.kinds import as_asked
+from promptflow_icl.assistant.prose import fenced, has_code, keywords, sentences
 from promptflow_icl.assistant.questions import asks_how
 from promptflow_icl.types import Passage
 
@@ -39,19 +40,9 @@ def phrase(written: str, query: str, evidence: Sequence[Evidence]) -> Answer | N
                     continue
                 # The model was not trained on the reference for a piece of code, and misreads it.
                 is_safe = len(words) <= _PHRASE_WORDS and "_" not in query
-                is_safe = is_safe and not _is_of_another_kind(cited.quote, query, text)
+                is_safe = is_safe and not as_asked(cited.quote, query, [each.passage])
                 return Answer(found[0] if is_safe else fenced(cited.quote), (cited,), query=query)
     return None
-
-
-def _is_of_another_kind(quote: str, query: str, passage: str) -> bool:
-    """Asked of "sick leave", it speaks of "parental leave". A bare phrase would hide that."""
-
-    def kinds(text: str, other: str) -> set[str]:
-        known = keywords(other)
-        return {word for kind, thing in word_pairs(text) if kind - known for word in thing}
-
-    return bool(kinds(query, passage) & kinds(quote, query))
 
 
 def excerpt(

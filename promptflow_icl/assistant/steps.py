@@ -20,3 +20,8 @@ def extract(context: list[Passage], question: str) -> str:
 @step(template=_WORDING / "assistant-write.toml")
 def write(context: list[Passage], question: str) -> str:
     raise NotImplementedError
+
+
+@step(template=_WORDING / "assistant-entails.toml")
+def entails(premise: str, hypothesis: str) -> bool:
+    raise NotImplementedError

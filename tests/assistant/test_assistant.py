@@ -97,11 +97,13 @@ def test_an_unrelated_question_and_a_near_miss_are_declined_with_the_nearest_pas
 
 
 @pytest.mark.parametrize(
-    ("kind", "expected"), [("parental", "16 weeks"), ("sick", "Parental leave lasts 16 weeks.")]
+    ("kind", "expected"),
+    [("parental", "16 weeks"), ("sick", None), ("family", "Parental leave lasts 16 weeks.")],
 )
-def test_a_phrase_on_another_kind_of_thing_comes_in_its_sentence(kind, expected):
+def test_another_kind_of_thing_is_declined_and_a_synonym_gets_the_sentence(kind, expected):
     index = Shelf(Leave="Parental leave lasts 16 weeks.")
-    answer, _ = asked(f"How long does {kind} leave last?", "16 weeks", mode="seq2seq", index=index)
+    replies = {"last?": "16 weeks", "sick leave lasts 16": "no", "family leave lasts 16": "yes"}
+    answer, _ = asked(f"How long does {kind} leave last?", replies, mode="seq2seq", index=index)
     assert answer.answer == expected
 
 

@@ -28,6 +28,21 @@ def test_the_embedded_default_answers_follows_up_changes_topic_and_declines(assi
             history += [icl.Message("user", question), icl.Message("assistant", answer.text)]
 
 
+@pytest.mark.parametrize(
+    ("question", "declines"),
+    [
+        ("How long does sick leave last?", True),
+        ("What is the monthly fee?", True),
+        ("What is the yearly fee?", False),
+    ],
+)
+def test_a_near_miss_by_one_word_is_declined_and_a_synonym_is_not(tmp_path, question, declines):
+    texts = ["Parental leave lasts 16 weeks.", "The annual fee is 120 euros."]
+    index = icl.Index.build([icl.Passage(text=text) for text in texts], tmp_path)
+    with icl.using(READER):
+        assert (icl.Assistant(index).ask(question).answer is None) == declines
+
+
 def test_a_chat_model_on_vllm_streams_a_cited_answer(assistant, vllm_url):
     said = []
     with icl.using(vllm_url):
