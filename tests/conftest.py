@@ -1,8 +1,11 @@
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
+
+from promptflow_icl.cli import main
 
 # A background job ignores SIGINT, and the processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -22,3 +25,22 @@ def vllm_url():
     if not (url := os.environ.get("ICL_TEST_VLLM_URL")):
         pytest.skip("ICL_TEST_VLLM_URL is not set")
     return url
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Makes a runner of `icl WORDS LINE WHOLE` in an empty folder. It keeps `out` and `err`."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+
+    def runner(*words):
+        def run(line, *whole):
+            monkeypatch.setattr(sys, "argv", ["icl", *words, *line.split(), *map(str, whole)])
+            with pytest.raises(SystemExit) as exit_:
+                main.main()
+            run.out, run.err = capsys.readouterr()
+            return exit_.value.code
+
+        return run
+
+    return runner

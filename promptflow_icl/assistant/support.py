@@ -65,7 +65,7 @@ class Supported:
         self._translates = bool(_OTHER_LANGUAGE.search(instruction))
         self._parts: list[str] = []
         self._rest = ""
-        self._circles = self.refused = False
+        self._has_said_all = self.refused = False
         # Whether the rest of the reply is of no use.
         self.ended = False
 
@@ -78,7 +78,7 @@ class Supported:
     def is_whole(self) -> bool:
         """Whether nothing that matters was left out."""
         trails_off = not self.ended and len(keywords(self._rest)) <= _PLEASANTRY_WORDS
-        return bool(self.text) and (self._circles or (trails_off and "```" not in self._rest))
+        return bool(self.text) and (self._has_said_all or (trails_off and "```" not in self._rest))
 
     def add(self, piece: str, *, last: bool = False) -> None:
         if self.ended:
@@ -87,7 +87,7 @@ class Supported:
         if "<passage>" in text:  # It has gone on to write out its prompt.
             self._rest = ""
             self.add(text.partition("<passage>")[0], last=True)
-            self._circles, self.ended = self.is_whole, True
+            self._has_said_all, self.ended = self.is_whole, True
             return
         ends = [end for end in sentence_ends(text) if end < len(text)]
         for end in [*ends, len(text)] if last else ends:
@@ -100,9 +100,9 @@ class Supported:
             # A small model that has said it all goes round in circles.
             said = [each.strip() for each in self._parts]
             repeats = said.count(part.strip()) + (said[-1:] == [part.strip()])
-            self._circles = len(part) > _SHORTEST_REPEAT and repeats > 1
+            self._has_said_all = len(part) > _SHORTEST_REPEAT and repeats > 1
             self.refused = not self._parts and is_refusal(part, self._passages)
-            self.ended = bool(is_open or self._circles or self.refused or self._invents(claim))
+            self.ended = bool(is_open or self._has_said_all or self.refused or self._invents(claim))
             if self.ended:
                 return
             # A part with too few of the passages' words waits for the next, which may make up.

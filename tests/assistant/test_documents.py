@@ -12,7 +12,6 @@ import pytest
 import promptflow_icl as icl
 from promptflow_icl.assistant import documents
 from promptflow_icl.cli import assistant as commands
-from promptflow_icl.cli import main
 from promptflow_icl.index import embedders
 from promptflow_icl.index.rerank import Reranker
 from promptflow_icl.testing import FakeLM
@@ -42,15 +41,12 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def cli(folder, monkeypatch, capsys):
+def cli(folder, command, monkeypatch):
     monkeypatch.setattr(commands, "open_lm", lambda *_: (FakeLM(REPLIES, mode="seq2seq"), True))
 
     def run(*words, typed=""):
-        monkeypatch.setattr(sys, "argv", ["icl", *words])
         monkeypatch.setattr(sys, "stdin", io.StringIO(typed))
-        with pytest.raises(SystemExit) as end:
-            main.main()
-        return end.value.code, *capsys.readouterr()
+        return (called := command())("", *words), called.out, called.err
 
     return run
 

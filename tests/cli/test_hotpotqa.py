@@ -17,7 +17,7 @@ import pyarrow.parquet
 import pytest
 
 import promptflow_icl as icl
-from promptflow_icl.cli import hotpotqa, main, output
+from promptflow_icl.cli import hotpotqa, output
 from promptflow_icl.cli.hotpotqa_setup import SAMPLE, SAMPLE_TRAIN, Setup
 from promptflow_icl.index import embedders
 from promptflow_icl.testing import FakeLM
@@ -40,17 +40,14 @@ def oracle(prompt):
 
 
 @pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
+def cli(command, monkeypatch):
     def run(*flags):
-        monkeypatch.setattr(sys, "argv", ["icl", "run", "hotpotqa", *map(str, flags)])
         run.lm.requests.clear()
-        with pytest.raises(SystemExit) as exit_:
-            main.main()
-        run.out, run.err = capsys.readouterr()
-        return exit_.value.code
+        status = (called := command("run"))("hotpotqa", *flags)
+        run.out, run.err = called.out, called.err
+        return status
 
     run.lm, embedder = FakeLM(oracle), WordEmbedder()
-    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(hotpotqa, "open_lm", lambda *_: (run.lm, False))
     build = functools.partial(icl.Index.build, embedder=WordEmbedder(), reranker=None)
     monkeypatch.setattr(icl.Index, "build", build)

@@ -1,33 +1,24 @@
 import json
-import sys
 
 import pytest
 
-from promptflow_icl.cli.index import index_app, search
-from promptflow_icl.cli.output import new_app, run_app
 from promptflow_icl.index import embedders
 from tests.helpers import WordEmbedder
 
 
 @pytest.fixture
-def icl(tmp_path, monkeypatch, capsys):
+def icl(command, tmp_path, monkeypatch):
     """Runs a command in a folder with `docs`, and gives its exit status, stdout and stderr."""
-    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(embedders._Given, "kind", "model")
     monkeypatch.setattr(embedders, "_shared_model", lambda *_: embedders._Given(WordEmbedder()))
     (tmp_path / "docs").mkdir()
     (tmp_path / "docs/apples.md").write_text("# Apples\n\nApples are [red]red[/].")
     (tmp_path / "docs/beans.txt").write_text("Beans are \x1b[2Jgreen.")
     (tmp_path / "docs/scan.pdf").write_bytes(b"not a PDF")
-    app = new_app()
-    app.add_typer(index_app, name="index")
-    app.command()(search)
+    called = command()
 
     def run(line):
-        monkeypatch.setattr(sys, "argv", ["icl", *line.split()])
-        with pytest.raises(SystemExit) as end:
-            run_app(app, "icl")
-        return end.value.code, *capsys.readouterr()
+        return called(line), called.out, called.err
 
     run.built = run("index build docs --out index --reranker none")
     return run
@@ -99,6 +90,6 @@ def test_a_mistake_gives_one_message(icl, line, message):
     assert message in err
 
 
-@pytest.mark.parametrize("command", ["index build", "index update", "index info", "search"])
-def test_help_has_an_example(icl, command):
-    assert f"Example: icl {command} " in icl(f"{command} --help")[1]
+@pytest.mark.parametrize("name", ["index build", "index update", "index info", "search"])
+def test_help_has_an_example(icl, name):
+    assert f"Example: icl {name} " in icl(f"{name} --help")[1]

@@ -19,12 +19,10 @@ def test_help_lists_every_command_and_imports_none():
 
 
 @pytest.mark.parametrize("name", main.COMMANDS)
-def test_each_command_has_an_example_in_its_help(name, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["icl", name, "--help"])
-    monkeypatch.setattr("warnings.showwarning", None)
-    with pytest.raises(SystemExit, match="0"):
-        main.main()
-    assert "Example" in capsys.readouterr().out
+def test_each_command_has_an_example_in_its_help(name, command):
+    run = command(name)
+    assert run("--help") == 0
+    assert "Example" in run.out
 
 
 def test_a_bundled_program_s_help_shows_how_it_was_called(command):

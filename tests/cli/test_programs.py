@@ -10,7 +10,7 @@ import pytest
 
 import promptflow_icl as icl
 from promptflow_icl import testing
-from promptflow_icl.cli import main, task
+from promptflow_icl.cli import task
 from promptflow_icl.index import embedders
 from promptflow_icl.testing import FakeLM
 from tests.helpers import WordEmbedder
@@ -19,21 +19,19 @@ PROGRAMS = Path(__file__).parents[2] / "programs"
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(command, monkeypatch):
     def run(line, replies):
         run.lm = FakeLM(replies)
         monkeypatch.setattr(task, "open_lm", lambda *_: (run.lm, False))
-        monkeypatch.setattr(sys, "argv", ["icl", "run", *line.split(), "--json"])
-        with pytest.raises(SystemExit, match="0"):
-            main.main()
-        printed, run.err = capsys.readouterr()
-        return json.loads(printed)
+        called = command("run")
+        assert called(line, "--json") == 0
+        run.err = called.err
+        return json.loads(called.out)
 
     embedder = WordEmbedder()
     build = functools.partial(icl.Index.build, embedder=embedder, reranker=None)
     monkeypatch.setattr(icl.Index, "build", build)
     monkeypatch.setattr(embedders, "load_embedder", lambda _: embedder)
-    monkeypatch.chdir(tmp_path)
     return run
 
 
