@@ -16,8 +16,8 @@ from improving import sst2
 from plain import PlainLM, PlainSearch
 
 import promptflow_icl as icl
-from promptflow_icl.cli.hotpotqa_setup import Setup, Sources
 from promptflow_icl.evaluation.hotpotqa.questions import read_questions
+from promptflow_icl.evaluation.hotpotqa.setup import Setup, Sources
 from promptflow_icl.index.index import Index
 from promptflow_icl.lm.hardware import import_torch
 from promptflow_icl.types import ModelInfo, Request

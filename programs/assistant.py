@@ -1,6 +1,5 @@
 """A QA assistant over your documents, scored on your own questions."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +8,8 @@ import typer
 import promptflow_icl as icl
 from promptflow_icl.cli import flags, output
 from promptflow_icl.cli.assistant import READER, reply
+from promptflow_icl.cli.models import open_lm
+from promptflow_icl.cli.results import conclude
 
 ROOT = Path(__file__).resolve().parents[1]
 CONVERSATION = [
@@ -38,10 +39,10 @@ def run(
     ] = None,
     min_score: Annotated[float, typer.Option(help="Raise it to decline more often.")] = 0.0,
     limit: Annotated[int | None, typer.Option(min=1, help="A random sample of N.")] = None,
-    lm: output.LMFlag = None,
+    lm: flags.LMFlag = None,
     load: flags.LoadFlag = None,
     folder: flags.OutFlag = None,
-    as_json: output.JsonFlag = False,
+    as_json: flags.JsonFlag = False,
 ) -> None:
     """Score an assistant on questions about your documents, or show one on a model-written sample.
 
@@ -54,7 +55,7 @@ def run(
     assistant = icl.Assistant(documents or ROOT / "indexes/sample-corpus", min_score=min_score)
     ask: icl.Step[..., icl.Answer] = assistant.ask.load(load) if load else assistant.ask
     questions = icl.load_examples(data or ROOT / "programs/samples/assistant.csv", ask, limit=limit)
-    with icl.using(output.open_lm(lm, READER)[0]):
+    with icl.using(open_lm(lm, READER)[0]):
         if not (data or as_json):
             converse(ask)
         result = icl.evaluate(ask, questions, [icl.answer_match, icl.cites_source], out=folder)
@@ -62,9 +63,7 @@ def run(
         output.print_json(result.figures())
     else:
         output.out.print(result)
-    if result.failed:
-        output.err.print(f"{result.failed} failed. The first: {result.first_error}", style="yellow")
-    sys.exit(result.failed == result.n)
+    conclude({"assistant": result})
 
 
 if __name__ == "__main__":

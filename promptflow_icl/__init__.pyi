@@ -5,7 +5,6 @@ from . import testing as testing
 from .answer import Answer as Answer
 from .answer import Citation as Citation
 from .assistant.assistant import Assistant as Assistant
-from .assistant.serving.app import create_app as create_app
 from .core.call import Call as Call
 from .core.call import Sample as Sample
 from .core.define import program as program
@@ -20,6 +19,7 @@ from .core.strategy import Strategy as Strategy
 from .core.strategy import editing as editing
 from .core.strategy import searching as searching
 from .core.strategy import wrapping as wrapping
+from .core.stream import say as say
 from .core.trace import Run as Run
 from .core.trace import Trace as Trace
 from .core.tunable import tunable as tunable
@@ -50,6 +50,7 @@ from .evaluation.pooled import bleu as bleu
 from .evaluation.pooled import macro_f1 as macro_f1
 from .evaluation.report import write_report as write_report
 from .evaluation.result import Evaluation as Evaluation
+from .evaluation.scores import Score as Score
 from .index.index import Index as Index
 from .lm.connect import connect as connect
 from .predict.beam_search import beam_search as beam_search
@@ -60,6 +61,7 @@ from .predict.self_consistency import self_consistency as self_consistency
 from .search.multihop import multihop as multihop
 from .search.retrieve import retrieve as retrieve
 from .search.self_ask import self_ask as self_ask
+from .serving.app import create_app as create_app
 from .template.wording import Template as Template
 from .tuning.bootstrap import bootstrap as bootstrap
 from .tuning.distill import Distilled as Distilled
@@ -71,7 +73,10 @@ from .types import Completion as Completion
 from .types import Embedder as Embedder
 from .types import Example as Example
 from .types import Message as Message
+from .types import ModelInfo as ModelInfo
 from .types import Passage as Passage
 from .types import Prompt as Prompt
+from .types import Reply as Reply
+from .types import Request as Request
 from .types import Retriever as Retriever
 from .types import Usage as Usage

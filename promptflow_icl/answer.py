@@ -5,6 +5,7 @@ from typing import Self
 
 from promptflow_icl.types import Passage
 
+MAX_QUESTION = 10_000  # Characters.
 DECLINED = "I could not find that in the documents."
 NOT_ASKED = "Ask me a question about the documents."
 

@@ -65,7 +65,11 @@ def needs_extra(feature: str, extra: str = "cpu") -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise MissingExtra(
-            f"{feature} needs the '{extra}' extra ({error.name} is not installed). "
-            f'In a clone of promptflow_icl, run: pip install ".[{extra}]"'
-        ) from error
+        raise missing_extra(feature, extra, error.name) from error
+
+
+def missing_extra(feature: str, extra: str, lacking: str | None) -> MissingExtra:
+    return MissingExtra(
+        f"{feature} needs the '{extra}' extra ({lacking} is not installed). "
+        f'In a clone of promptflow_icl, run: pip install ".[{extra}]"'
+    )

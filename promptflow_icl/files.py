@@ -84,6 +84,12 @@ def write_text(path: PathLike, text: str) -> None:
         file.write(text)
 
 
+def append_json(path: Path, value: Any) -> None:
+    """One line, all in ASCII: some readers also end a line at U+2028."""
+    with naming(path), path.open("a", encoding="ascii") as file:
+        file.write(json.dumps(value) + "\n")
+
+
 def parse_json(text: str, path: PathLike) -> Any:
     with naming(path):
         try:

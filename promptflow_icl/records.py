@@ -1,8 +1,10 @@
 """Streams the lines and records of JSON, JSON Lines and Parquet files, within limits."""
 
 import bz2
+import functools
 import gzip
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -17,6 +19,12 @@ from promptflow_icl.plain import SURROGATE
 BadRow: TypeAlias = Callable[[str], None]
 
 MAX_RECORD_CHARS = 16_000_000
+
+
+@functools.lru_cache(4096)
+def column_key(name: str) -> str:
+    """A column's name, whatever its case and spacing."""
+    return re.sub(r"[\s_-]+", "_", name.casefold()).strip("_")
 
 
 def open_text(path: PathLike) -> IO[str]:

@@ -8,12 +8,12 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from types import EllipsisType
 
-from promptflow_icl.answer import Answer
+from promptflow_icl.answer import MAX_QUESTION, Answer
 from promptflow_icl.assistant import conversation, quoting, steps
 from promptflow_icl.assistant.conversation import Exchange
 from promptflow_icl.assistant.documents import Documents, open_documents
 from promptflow_icl.assistant.evidence import Evidence, is_about, weigh
-from promptflow_icl.assistant.kinds import as_asked
+from promptflow_icl.assistant.near_miss import as_asked
 from promptflow_icl.assistant.prose import is_latin, names
 from promptflow_icl.assistant.questions import asks_how, is_small_talk, leans, points, wants_phrase
 from promptflow_icl.assistant.support import Supported, is_refusal
@@ -32,7 +32,6 @@ from promptflow_icl.types import END_THINK, Message, Passage, Retriever
 
 Reader = Step[[list[Passage], str], str]
 
-MAX_QUESTION = 10_000
 _JUDGED = 3
 # With this much over `min_score`, the evidence outweighs a small model's doubt, or the history.
 _SURE = 4.0

@@ -8,9 +8,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from promptflow_icl.assistant.prose import keywords, names
 from promptflow_icl.assistant.questions import leans
+from promptflow_icl.checks import explain
 from promptflow_icl.errors import DataError
 from promptflow_icl.search.findings import fuse
-from promptflow_icl.template.structures import explain
 from promptflow_icl.types import Message, Passage
 
 # A question, and what was answered.

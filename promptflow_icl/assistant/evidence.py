@@ -48,7 +48,8 @@ def weigh(question: str, passages: Sequence[Passage], judge: Scorer | None) -> l
     by_sentence = iter(logits[len(pairs) :] if logits else ())
     # A document need not repeat its subject, so a name may stand in the file's path or next door.
     around = keywords(" ".join(f"{passage.source} {passage}" for passage in passages))
-    bias = _MISSING_NAME if subjects(question) - around else _HOW_TO * asks_how(question)
+    bias = _HOW_TO if asks_how(question) else 0.0
+    bias = _MISSING_NAME if subjects(question) - around else bias
     weighed = []
     for rank, (passage, spans) in enumerate(zip(passages, nearest, strict=True)):
         if logits:

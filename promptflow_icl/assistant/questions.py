@@ -52,7 +52,7 @@ def leans(question: str) -> bool:
     """Whether its own words show that it cannot be understood alone."""
     pronoun = _PRONOUN.search(question)
     points_out = pronoun and len(keywords(question[: pronoun.start()])) < _OWN_SUBJECT
-    is_bare = len(keywords(question)) <= _OWN_SUBJECT * points(question)
+    is_bare = len(keywords(question)) <= (_OWN_SUBJECT if points(question) else 0)
     return bool(points_out or is_bare or _OPENS_ON.match(question))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from promptflow_icl.answer import Answer, Citation
 from promptflow_icl.assistant.evidence import Evidence, closest
-from promptflow_icl.assistant.kinds import as_asked
+from promptflow_icl.assistant.near_miss import as_asked
 from promptflow_icl.assistant.prose import fenced, has_code, keywords, sentences
 from promptflow_icl.assistant.questions import asks_how
 from promptflow_icl.types import Passage

@@ -14,8 +14,9 @@ from rich.padding import Padding
 from rich.text import Text
 
 from promptflow_icl.answer import Answer
-from promptflow_icl.cli.flags import LoadFlag
-from promptflow_icl.cli.output import JsonFlag, LMFlag, err, open_lm, out, print_json
+from promptflow_icl.cli.flags import JsonFlag, LMFlag, LoadFlag
+from promptflow_icl.cli.models import open_lm
+from promptflow_icl.cli.output import err, out, print_json
 from promptflow_icl.core.scope import using
 from promptflow_icl.core.step import Step
 from promptflow_icl.errors import DataError, LMError, needs_extra
@@ -104,7 +105,7 @@ def _questions() -> Iterator[str]:
         err.print(_HINT, style="dim")
     while True:
         try:
-            line = input("\n> " * interactive).strip()
+            line = input("\n> " if interactive else "").strip()
         except EOFError:
             return
         except KeyboardInterrupt:

@@ -10,26 +10,22 @@ import typer
 from promptflow_icl.cli.flags import (
     ColumnFlag,
     ConcurrencyFlag,
+    JsonFlag,
     LimitFlag,
+    LMFlag,
     LoadFlag,
     OptimizeFlag,
+    RayFlag,
     RunFlag,
     SeedFlag,
     columns_of,
+    listed,
     new_run,
-    optimized,
 )
-from promptflow_icl.cli.output import (
-    JsonFlag,
-    LMFlag,
-    RayFlag,
-    err,
-    open_lm,
-    out,
-    print_json,
-)
-from promptflow_icl.cli.results import conclude, print_columns
-from promptflow_icl.cli.targets import load_metric, load_program, needs_model
+from promptflow_icl.cli.models import needs_model, open_lm
+from promptflow_icl.cli.output import err, out, print_json
+from promptflow_icl.cli.results import conclude, optimized, print_columns
+from promptflow_icl.cli.targets import METRICS, load_metric, load_program
 from promptflow_icl.core.scope import using
 from promptflow_icl.core.threads import DEFAULT_CONCURRENCY
 from promptflow_icl.evaluation import compare as comparing
@@ -47,8 +43,8 @@ def evaluate_program(
     metric: Annotated[
         list[str] | None,
         typer.Option(
-            help="exact_match, f1, accuracy, macro_f1, numeric_match, bleu, passage_recall or "
-            "FILE.py:NAME. May be repeated. Default: by the result's type."
+            help=f"{', '.join(METRICS)} or FILE.py:NAME. May be repeated. "
+            "Default: by the result's type."
         ),
     ] = None,
     column: ColumnFlag = None,
@@ -74,8 +70,7 @@ def evaluate_program(
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
         program = load_program(target)
         program = program.load(load) if load else program
-        names = [name.strip() for given in metric or () for name in given.split(",")]
-        metrics = dict(map(load_metric, names or usual_metrics(program.declared.output)))
+        metrics = dict(map(load_metric, listed(metric) or usual_metrics(program.declared.output)))
         examples = load_examples(data, program, columns=columns, limit=limit, seed=seed)
         check_labels(metrics.values(), examples)
         pool = load_examples(train, program, columns=columns) if train else []

@@ -1,33 +1,34 @@
 """Flags that several commands and programs share."""
 
 import itertools
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, ParamSpec, TypeVar
+from typing import Annotated
 
 import typer
 
-from promptflow_icl.cli.output import err
 from promptflow_icl.core import saved
-from promptflow_icl.core.step import Step
-from promptflow_icl.errors import DataError
-from promptflow_icl.evaluation.folder import resumes
-from promptflow_icl.evaluation.metrics import Metric
-from promptflow_icl.files import read_versioned
-from promptflow_icl.tuning.optimize import optimize
-from promptflow_icl.types import Example
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 def _replaceable(path: Path | None) -> Path | None:
     """A name that `save` would refuse is refused now, before the work that it is to keep."""
-    if path and path.exists() and path.stat().st_size:
-        read_versioned(path, saved.FORMAT, saved.VERSION)
+    if path:
+        saved.check_replaceable(path)
     return path
 
 
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print only JSON on stdout.")]
+RayFlag = Annotated[
+    str | None,
+    typer.Option("--ray", metavar="ADDRESS", help="Run on Ray: local, or a cluster's HOST:PORT."),
+]
+LMFlag = Annotated[
+    str | None,
+    typer.Option(
+        "--lm",
+        help="The model: a server's URL, vllm:MODEL or hf:MODEL. Default: ICL_LM, or embedded.",
+        show_default=False,
+    ),
+]
 ColumnFlag = Annotated[
     list[str] | None,
     typer.Option("--column", metavar="NAME=COLUMN", help="The column for a parameter or 'output'."),
@@ -54,28 +55,13 @@ def new_run(name: str) -> Path:
     return next(path for path in numbered if not path.exists())
 
 
+def listed(given: list[str] | None) -> list[str]:
+    """The names of a flag that is repeated, or has commas."""
+    names = (name.strip() for text in given or () for name in text.split(","))
+    return list(dict.fromkeys(filter(None, names)))
+
+
 def columns_of(given: list[str] | None) -> dict[str, str]:
     if loose := next((text for text in given or () if "=" not in text), None):
         raise typer.BadParameter(f"'{loose}' is not NAME=COLUMN.", param_hint="--column")
     return {name.strip(): column for name, _, column in (c.partition("=") for c in given or ())}
-
-
-def optimized(
-    program: Step[P, R],
-    train: Sequence[Example],
-    metric: Metric,
-    seconds: float | None,
-    folder: Path | None,
-    seed: int,
-) -> Step[P, R]:
-    """What --optimize does. Without that flag, the program as it is."""
-    if seconds is None:
-        return program
-    place = folder and folder / "optimize"
-    if folder and resumes(folder, {}) and not (folder / "optimize" / "program.json").exists():
-        raise DataError(f"{folder} holds a run made without --optimize. Choose another folder.")
-    result = optimize(program, train, metric, seconds=seconds, out=place, seed=seed)
-    err.print(str(result))
-    if place:
-        err.print(f"To use it again: --load {place / 'program.json'}")
-    return result.program

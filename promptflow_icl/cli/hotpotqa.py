@@ -9,24 +9,25 @@ from typing import Annotated, Any
 
 import typer
 
-from promptflow_icl.cli.flags import LoadFlag, OptimizeFlag, OutFlag, SaveFlag, SeedFlag, optimized
-from promptflow_icl.cli.hotpotqa_setup import QA, Method, Setup, Sources
-from promptflow_icl.cli.output import (
+from promptflow_icl.cli.flags import (
     JsonFlag,
     LMFlag,
-    err,
-    new_app,
-    open_lm,
-    out,
-    print_json,
-    run_app,
+    LoadFlag,
+    OptimizeFlag,
+    OutFlag,
+    SaveFlag,
+    SeedFlag,
+    listed,
 )
-from promptflow_icl.cli.results import conclude, print_columns
+from promptflow_icl.cli.models import open_lm
+from promptflow_icl.cli.output import err, new_app, out, print_json, run_app
+from promptflow_icl.cli.results import conclude, optimized, print_columns
 from promptflow_icl.core.scope import using
 from promptflow_icl.core.threads import DEFAULT_CONCURRENCY
 from promptflow_icl.errors import DefinitionError
 from promptflow_icl.evaluation.folder import resumes
 from promptflow_icl.evaluation.hotpotqa.run import METRICS, score_program
+from promptflow_icl.evaluation.hotpotqa.setup import QA, Method, Setup, Sources
 from promptflow_icl.evaluation.metrics import f1
 from promptflow_icl.evaluation.result import Evaluation
 from promptflow_icl.files import read_text
@@ -87,7 +88,7 @@ def main(methods: Mapping[str, Method], best: Callable[[Setup], str], default_lm
         folder: OutFlag = None,
         as_json: JsonFlag = False,
     ) -> None:
-        names = list(dict.fromkeys(n.strip() for given in method or [] for n in given.split(",")))
+        names = listed(method)
         distractor, asking = setting is Setting.DISTRACTOR, question is not None
         if unknown := [name for name in names if name not in methods]:
             raise DefinitionError(f"--method takes {', '.join(methods)}; not {unknown[0]}.")

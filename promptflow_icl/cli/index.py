@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from promptflow_icl.cli.output import JsonFlag, RayFlag, err, new_app, out, print_json
+from promptflow_icl.cli.flags import JsonFlag, RayFlag
+from promptflow_icl.cli.output import err, new_app, out, print_json
 from promptflow_icl.index.index import Index
 from promptflow_icl.index.manifest import Report
 

@@ -1,7 +1,6 @@
 """`icl lab`: the experiments on what demonstrations do."""
 
 import contextlib
-import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -10,11 +9,21 @@ from typing import Annotated, Any
 import typer
 
 from promptflow_icl import lab
-from promptflow_icl.cli.flags import ColumnFlag, RunFlag, SeedFlag, columns_of, new_run
-from promptflow_icl.cli.output import JsonFlag, err, new_app, out, print_json
-from promptflow_icl.cli.targets import load_program, needs_model
+from promptflow_icl.cli.flags import (
+    ColumnFlag,
+    JsonFlag,
+    RunFlag,
+    SeedFlag,
+    columns_of,
+    listed,
+    new_run,
+)
+from promptflow_icl.cli.models import needs_model
+from promptflow_icl.cli.output import err, new_app, out, print_json
+from promptflow_icl.cli.targets import load_program
 from promptflow_icl.errors import needs_extra
 from promptflow_icl.lab.task import LIMIT
+from promptflow_icl.lm.connect import environment_spec
 from promptflow_icl.predict.rank import Normalisation
 
 lab_app = new_app(
@@ -179,9 +188,7 @@ def frequency(
 
 
 def _names(given: list[str] | None) -> list[str]:
-    return [
-        name.strip().lower() for text in given or () for name in text.split(",") if name.strip()
-    ]
+    return [name.lower() for name in listed(given)]
 
 
 def _numbers(given: list[str] | None, flag: str) -> list[int]:
@@ -205,7 +212,7 @@ def _reading(
     with contextlib.redirect_stdout(sys.stderr):
         step = load_program(target) if target else None
     if not lm and (step is None or needs_model(step)):
-        lm = os.environ.get("ICL_LM") or _MODEL
+        lm = environment_spec() or _MODEL
     options = {"data": data, "train": train, "step": step, "lm": lm, "limit": limit}
     return options | {"columns": columns_of(column)} | ({"k": _numbers(k, "--k")} if k else {})
 

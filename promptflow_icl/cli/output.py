@@ -1,21 +1,17 @@
 """How every command prints: results on stdout, remarks and mistakes on stderr."""
 
 import json
-import os
 import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.segment import Segment
 
 from promptflow_icl.errors import Error
-from promptflow_icl.lm.backend import CONCURRENCY
-from promptflow_icl.lm.connect import DEFAULT_MODEL, connect
-from promptflow_icl.types import LM
 
 _CONTROLS = dict.fromkeys((*range(9), *range(11, 32), *range(127, 160)))
 
@@ -34,20 +30,6 @@ class _InertConsole(Console):
 out = _InertConsole(markup=False, emoji=False, highlight=False)
 err = _InertConsole(markup=False, emoji=False, highlight=False, stderr=True, soft_wrap=True)
 
-JsonFlag = Annotated[bool, typer.Option("--json", help="Print only JSON on stdout.")]
-RayFlag = Annotated[
-    str | None,
-    typer.Option("--ray", metavar="ADDRESS", help="Run on Ray: local, or a cluster's HOST:PORT."),
-]
-LMFlag = Annotated[
-    str | None,
-    typer.Option(
-        "--lm",
-        help="The model: a server's URL, vllm:MODEL or hf:MODEL. Default: ICL_LM, or embedded.",
-        show_default=False,
-    ),
-]
-
 
 def new_app(**options: Any) -> typer.Typer:
     # Plain help starts in half the time of rich's, and reads the same in a pipe.
@@ -58,16 +40,6 @@ def new_app(**options: Any) -> typer.Typer:
 
 def print_json(value: object) -> None:
     print(json.dumps(value, ensure_ascii=False, indent=2))
-
-
-def open_lm(spec: str | None, default: str = DEFAULT_MODEL, at_once: int = 0) -> tuple[LM, bool]:
-    """Connect to the model and name it. Also tells whether it runs in this process."""
-    spec = spec or os.environ.get("ICL_LM") or default
-    embedded = spec.startswith("hf:")
-    # --concurrency counts examples. A server's own limit on requests must not hold them back.
-    model = connect(spec, concurrency=None if embedded or at_once <= CONCURRENCY else at_once)
-    err.print(f"Model: {model.info.name}{' (embedded)' * embedded}", style="dim")
-    return model, embedded
 
 
 def run_app(app: typer.Typer, name: str | None = None) -> None:

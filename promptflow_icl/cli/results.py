@@ -1,14 +1,46 @@
-"""How the commands that score programs print their results, and how they end."""
+"""What the commands that score programs share: --optimize, their tables, and how they end."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import ParamSpec, TypeVar
 
 from promptflow_icl.cli.output import err, out
+from promptflow_icl.core.step import Step
 from promptflow_icl.display import table
+from promptflow_icl.errors import DataError
+from promptflow_icl.evaluation.folder import resumes
+from promptflow_icl.evaluation.metrics import Metric
 from promptflow_icl.evaluation.result import Evaluation
+from promptflow_icl.tuning.optimize import optimize
+from promptflow_icl.types import Example
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 # A heading, or a score with its interval, and the space before it.
 _COLUMN_WIDTH = 20
+
+
+def optimized(
+    program: Step[P, R],
+    train: Sequence[Example],
+    metric: Metric,
+    seconds: float | None,
+    folder: Path | None,
+    seed: int,
+) -> Step[P, R]:
+    """What --optimize does. Without that flag, the program as it is."""
+    if seconds is None:
+        return program
+    place = folder and folder / "optimize"
+    if folder and resumes(folder, {}) and not (folder / "optimize" / "program.json").exists():
+        raise DataError(f"{folder} holds a run made without --optimize. Choose another folder.")
+    result = optimize(program, train, metric, seconds=seconds, out=place, seed=seed)
+    err.print(str(result))
+    if place:
+        err.print(f"To use it again: --load {place / 'program.json'}")
+    return result.program
 
 
 def print_columns(columns: Mapping[str, Mapping[str, str]]) -> None:
@@ -17,7 +49,9 @@ def print_columns(columns: Mapping[str, Mapping[str, str]]) -> None:
     for start in range(0, len(titles), fit):
         shown = titles[start : start + fit]
         rows = ([row, *(columns[title][row] for title in shown)] for row in columns[shown[0]])
-        out.print(*[""] * bool(start), table(["Mean (95% interval)", *shown], rows))
+        if start:
+            out.print()
+        out.print(table(["Mean (95% interval)", *shown], rows))
 
 
 def conclude(results: Mapping[str, Evaluation]) -> None:

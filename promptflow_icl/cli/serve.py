@@ -15,15 +15,15 @@ import typer
 
 from promptflow_icl.answer import Answer
 from promptflow_icl.cli.assistant import InstructionFlag, open_assistant
-from promptflow_icl.cli.flags import LoadFlag
-from promptflow_icl.cli.output import LMFlag, err, open_lm
-from promptflow_icl.cli.targets import load_program, needs_model
+from promptflow_icl.cli.flags import LMFlag, LoadFlag
+from promptflow_icl.cli.models import model_server, needs_model, open_lm
+from promptflow_icl.cli.output import err
+from promptflow_icl.cli.targets import load_program
 from promptflow_icl.core.cancel import Canceller
 from promptflow_icl.core.scope import using
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.threads import spawn
 from promptflow_icl.errors import DefinitionError, LMError, ParseError, needs_extra
-from promptflow_icl.lm.connect import connect
 from promptflow_icl.types import LM
 
 _WARMING_SECONDS = 60
@@ -59,10 +59,10 @@ def serve(
     with needs_extra("icl serve"):
         import uvicorn
 
-        from promptflow_icl.assistant.serving.app import check_key, create_app, text_parameter
-        from promptflow_icl.assistant.serving.connection import Connection
-        from promptflow_icl.assistant.serving.guard import is_loopback
-        from promptflow_icl.assistant.serving.service import ping
+        from promptflow_icl.serving.app import check_key, create_app, text_parameter
+        from promptflow_icl.serving.connection import Connection
+        from promptflow_icl.serving.guard import is_loopback
+        from promptflow_icl.serving.service import ping
     if not (check_key(key) or is_loopback(host)):
         raise DefinitionError(
             f"Other machines could reach '{host}', so it needs a key. Set ICL_SERVE_KEY to a long "
@@ -124,19 +124,15 @@ def _open(
     target: str, spec: str | None, instruction: str, load: Path | None
 ) -> tuple[Step[..., Any], LM | None]:
     if not _is_program(target):
-        return open_assistant(Path(target), _model_server(spec) or spec, instruction, load)
+        return open_assistant(Path(target), model_server(spec) or spec, instruction, load)
     if instruction:
         raise DefinitionError("--instruction is for a folder. Put a program's in its own code.")
     step = load_program(target)
     # The file may have configured a model, or given each step its own.
-    model = _model_server(spec) or open_lm(spec)[0] if spec or needs_model(step) else None
+    model = None
+    if spec or needs_model(step):
+        model = model_server(spec) or open_lm(spec)[0]
     return step.load(load) if load else step, model
-
-
-def _model_server(spec: str | None) -> LM | None:
-    """The model, if it is on a server. Unlike `open_lm`, this does not need that to be up yet."""
-    spec = spec or os.environ.get("ICL_LM", "")
-    return connect(spec) if spec.strip().lower().startswith("http") else None
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -9,13 +9,12 @@ from types import ModuleType
 from typing import Any
 
 from promptflow_icl.core.define import program, step_of
-from promptflow_icl.core.scope import configured
 from promptflow_icl.core.step import Step
 from promptflow_icl.errors import DataError, DefinitionError, Error
 from promptflow_icl.evaluation import answers, metrics, pooled
 from promptflow_icl.evaluation.metrics import Metric
 
-_METRICS: dict[str, Metric] = {
+METRICS: dict[str, Metric] = {
     **{m.__name__: m for m in (metrics.exact_match, metrics.f1, metrics.accuracy)},
     "numeric_match": metrics.numeric_match,
     "passage_recall": metrics.passage_recall,
@@ -30,22 +29,16 @@ def load_program(target: str) -> Step[..., Any]:
     return found if isinstance(found, Step) else program(found)
 
 
-def needs_model(step: Step[..., Any]) -> bool:
-    """Whether a step in it has no model, neither its own nor one that is configured."""
-    parts = step.parts().values()
-    return configured() is None and not (parts and all(part.lm for part in parts))
-
-
 def load_metric(name: str) -> tuple[str, Metric]:
     if ":" in name:
         return name.rpartition(":")[2], _named(name)
     key = name.lower().replace("-", "_")
     key = {"em": "exact_match", "numeric": "numeric_match"}.get(key, key)
-    if key not in _METRICS:
+    if key not in METRICS:
         raise DefinitionError(
-            f"No metric is called '{name}'. Use {', '.join(_METRICS)} or FILE.py:NAME."
+            f"No metric is called '{name}'. Use {', '.join(METRICS)} or FILE.py:NAME."
         )
-    return key, _METRICS[key]
+    return key, METRICS[key]
 
 
 def _named(target: str) -> Any:

@@ -11,17 +11,19 @@ import typer
 from promptflow_icl.cli.flags import (
     ColumnFlag,
     ConcurrencyFlag,
+    JsonFlag,
     LimitFlag,
+    LMFlag,
     LoadFlag,
     OptimizeFlag,
     OutFlag,
     SaveFlag,
     SeedFlag,
     columns_of,
-    optimized,
 )
-from promptflow_icl.cli.output import JsonFlag, LMFlag, err, new_app, open_lm, print_json, run_app
-from promptflow_icl.cli.results import conclude, print_columns
+from promptflow_icl.cli.models import open_lm
+from promptflow_icl.cli.output import err, new_app, print_json, run_app
+from promptflow_icl.cli.results import conclude, optimized, print_columns
 from promptflow_icl.core.scope import using
 from promptflow_icl.core.step import Step
 from promptflow_icl.errors import DefinitionError
@@ -120,14 +122,15 @@ def main(
                     program = optimized(program, pool, metrics[0], seconds, place, seed)
                     if save:
                         program.save(save)
-                # One program under two titles is scored once: a copy of its run has nothing to do.
-                twin = next((other for other in results if programs[other] is program), None)
-                if twin and folder and not (folder / title).exists():
-                    shutil.copytree(folder / twin, folder / title)
-                results[title] = (
-                    results[twin]
-                    if twin and not folder
-                    else evaluate(program, asked, metrics, out=place, concurrency=concurrency)
+                # One program under two titles is scored once.
+                if twin := next((other for other in results if programs[other] is program), None):
+                    if not folder:
+                        results[title] = results[twin]
+                        continue
+                    if not (folder / title).exists():  # A copy of its run has nothing left to do.
+                        shutil.copytree(folder / twin, folder / title)
+                results[title] = evaluate(
+                    program, asked, metrics, out=place, concurrency=concurrency
                 )
         figures = {title: result.figures() for title, result in results.items()}
         if as_json:

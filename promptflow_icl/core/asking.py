@@ -91,7 +91,7 @@ class Asking:
     def _usual_room(self) -> int:
         short = all(field.codec.pattern for field in self.form.outputs)
         value = _SHORT_VALUE_TOKENS * len(self.form.outputs) if short else _TEXT_TOKENS
-        return value + _RATIONALE_TOKENS * self.draft.reason
+        return value + _RATIONALE_TOKENS if self.draft.reason else value
 
     def likelihoods(
         self,
@@ -113,9 +113,9 @@ class Asking:
             if len(known) >= _MOST_STANDING:
                 known.clear()
             scored = known[key] = self._send(request, fitted, None)
-        if len(scored) != len(candidates) or not all(each.logprobs for each in scored):
+        if len(scored) != len(candidates) or not all(one.logprobs for one in scored):
             raise LMError(f"{self.info.name} cannot score candidates. Use vLLM or an hf: model.")
-        return [each.logprobs for each in scored]
+        return [one.logprobs for one in scored]
 
     def _fit(
         self,
@@ -163,8 +163,8 @@ class Asking:
             request = replace(request, beams=self.draft.beams, temperature=0.0, constraint=None)
             on_text = None
         completions = self._send(request, fitted, on_text)
-        read = {each: parse(self.form, each, reason=reason, stop=stop) for each in set(completions)}
-        readings = [read[each] for each in completions]
+        read = {one: parse(self.form, one, reason=reason, stop=stop) for one in set(completions)}
+        readings = [read[one] for one in completions]
         # A sample that stopped after its rationale goes on from the missing label. So does one
         # with an invalid answer, this time under the constraint, if no other sample will do.
         redo = all(r.fault for r in readings) and self._request(fitted, whole=False).constraint

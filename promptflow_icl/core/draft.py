@@ -42,7 +42,7 @@ class Draft:
         if shown and (shown.items() <= asked.items() or shown.items() <= held.items()):
             return False
         # A program may hand its inputs on under other names, and with others beside them.
-        return not set() < set(held.values()) <= set(shown.values())
+        return not (held and set(held.values()) <= set(shown.values()))
 
     @functools.cached_property
     def _cases(self) -> tuple[dict[str, str], dict[str, str]]:

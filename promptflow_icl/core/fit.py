@@ -39,7 +39,8 @@ def fit(
     """Drop the farthest demonstrations, then the lowest passages, until `reserve` tokens remain."""
     prompt, context = write(inputs, demos), lm.info.context
     shares_context = lm.info.mode != "seq2seq"
-    if context is None or _most_tokens(prompt) + max_tokens * shares_context <= context:
+    most, needed = (max_tokens, reserve) if shares_context else (0, 0)
+    if context is None or _most_tokens(prompt) + most <= context:
         return Fitted(prompt, max_tokens, len(demos))
     if (length := len(prompt.essential)) > _MOST_CHARACTERS_A_TOKEN * context:
         raise ContextOverflow(
@@ -58,8 +59,7 @@ def fit(
         shorter = write({**inputs, **kept}, demos[count:])
         return shorter, context - lm.count_tokens(shorter)
 
-    needed, everything = reserve * shares_context, len(demos) + len(passages)
-    count = 0
+    count, everything = 0, len(demos) + len(passages)
     if without(0)[1] < needed:
         count = bisect.bisect_left(range(everything), True, key=lambda n: without(n)[1] >= needed)
     prompt, room = without(count)

@@ -39,10 +39,15 @@ class Predictor:
             str(self.form.signature), self.form.template, pools, self.traced, self.settings
         )
 
-    def knows_same(self, other: Predictor) -> bool:
+    def check_same(self, other: Predictor, path: str) -> None:
+        """Two steps at one path share their demonstrations, so they must be alike."""
         own, others = self.lesson(), other.lesson()
         parts = ("signature", "template", "pools", "traced", "settings")
-        return all(getattr(own, part) == getattr(others, part) for part in parts)
+        if any(getattr(own, part) != getattr(others, part) for part in parts):
+            raise DefinitionError(
+                f"Two different steps run as '{path}'. "
+                "Tell them apart with @icl.step(name=...) or .named(...)."
+            )
 
     def taught(self, lesson: Lesson | None, path: str) -> Predictor:
         """This step with the lesson's wording and examples in place of its own."""

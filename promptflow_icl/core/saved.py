@@ -8,11 +8,11 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from promptflow_icl.checks import explain
 from promptflow_icl.core.lesson import Lesson
 from promptflow_icl.errors import DataError, DefinitionError
-from promptflow_icl.files import PathLike, naming, read_versioned, write_text
+from promptflow_icl.files import PathLike, read_text, read_versioned, write_text
 from promptflow_icl.plain import plain
-from promptflow_icl.template.structures import explain
 from promptflow_icl.template.wording import Template
 from promptflow_icl.types import Example
 
@@ -41,9 +41,7 @@ class _SavedProgram:
 
 
 def write(path: PathLike, name: str, lessons: Mapping[str, Lesson], traced_only: Set[str]) -> None:
-    with naming(path):
-        if Path(path).is_file() and not _is_ours(Path(path)):
-            raise DataError(f"{path} exists and is not a saved program. Choose another name.")
+    check_replaceable(path)
     steps = {name + below: as_json(lesson) for below, lesson in sorted(lessons.items())}
     for below in traced_only:
         steps[name + below]["traced_only"] = True
@@ -51,9 +49,14 @@ def write(path: PathLike, name: str, lessons: Mapping[str, Lesson], traced_only:
     write_text(path, json.dumps(document, ensure_ascii=False, indent=1) + "\n")
 
 
-def _is_ours(path: Path) -> bool:
-    content = path.read_bytes()
-    return not content.strip() or f'"{FORMAT}"'.encode() in content
+def check_replaceable(path: PathLike) -> None:
+    try:
+        if Path(path).exists() and read_text(path).strip():
+            read_versioned(path, FORMAT, VERSION)
+    except DataError as error:
+        raise DataError(
+            f"{path} exists and is not a saved program of this release. Choose another name."
+        ) from error
 
 
 def as_json(lesson: Lesson) -> dict[str, Any]:

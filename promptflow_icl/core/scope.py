@@ -1,7 +1,6 @@
 """What a call inherits from its caller: the model, its place in the trace, and how to sample."""
 
 import hashlib
-import os
 import threading
 import time
 from collections import defaultdict
@@ -16,7 +15,7 @@ from promptflow_icl.core.cancel import Canceller
 from promptflow_icl.core.lesson import Lesson
 from promptflow_icl.core.trace import Trace
 from promptflow_icl.errors import DefinitionError, LMUnavailable
-from promptflow_icl.lm.connect import SPEC_HELP, connect
+from promptflow_icl.lm.connect import SPEC_HELP, connect, environment_spec
 from promptflow_icl.types import LM, Example, Usage
 
 
@@ -131,7 +130,7 @@ def _connect_once(spec: str) -> LM:
 
 
 def current_lm() -> LM:
-    if lm := current().lm or _configured or os.environ.get("ICL_LM"):
+    if lm := current().lm or _configured or environment_spec():
         return as_lm(lm)
     raise LMUnavailable(
         "No model is set. Use icl.using(lm=SPEC), icl.configure(lm=SPEC) or the ICL_LM variable; "

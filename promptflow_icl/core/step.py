@@ -178,11 +178,7 @@ class Step(Generic[P, R]):
         for path, step, lesson in self.walk():
             if isinstance(step.body, Predictor):
                 part = step.body.taught(lesson, self.name + path)
-                if not parts.setdefault(path, part).knows_same(part):
-                    raise DefinitionError(
-                        f"Two different steps run as '{self.name}{path}'. "
-                        "Tell them apart with @icl.step(name=...) or .named(...)."
-                    )
+                parts.setdefault(path, part).check_same(part, self.name + path)
         return parts
 
     def walk(

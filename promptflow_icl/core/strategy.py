@@ -1,4 +1,4 @@
-"""The three ways to make a strategy. The built-in ones use nothing else.
+"""The three ways to make a strategy. The built-in ones are made with them too.
 
 `settings` are recorded with an evaluation, so that a run with other ones is never resumed.
 """
@@ -151,9 +151,10 @@ def _without_clash(step: Step[P, R]) -> Step[P, R]:
     edits = step.body.edits if isinstance(step.body, Predictor) else ()
     names = {edit.name for edit in edits} | {wrapper.name for wrapper in step.wrappers}
     for edit in edits:
-        for other in sorted(names.intersection(edit.excludes) - {edit.name}):
+        if clashing := names.intersection(edit.excludes) - {edit.name}:
+            other = min(clashing).partition("#")[0]
             raise DefinitionError(
-                f"'{step.name}' has both {edit.name} and {other.partition('#')[0]}, which cannot "
+                f"'{step.name}' has both {edit.name} and {other}, which cannot "
                 "work together. Keep one."
             )
     return step

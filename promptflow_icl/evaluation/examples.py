@@ -14,9 +14,9 @@ from promptflow_icl.core.define import step_of
 from promptflow_icl.core.step import Step
 from promptflow_icl.errors import DataError
 from promptflow_icl.files import MAX_FILE_BYTES, PathLike, naming
-from promptflow_icl.records import read_records
+from promptflow_icl.records import column_key, read_records
 from promptflow_icl.tables import read_sheet, read_table
-from promptflow_icl.template.columns import is_blank, key, mapped, typed_cell, unpaired
+from promptflow_icl.template.columns import is_blank, mapped, typed_cell, unpaired
 from promptflow_icl.template.structures import convert, unwrap
 from promptflow_icl.types import Example
 
@@ -50,7 +50,9 @@ def load_examples(
     """
     rows, step = _keyed_rows(path), step and step_of(step)
     present = list(dict.fromkeys(column for _, row in rows for column in row))
-    inputs, roles = _layout(path, present, step, {n: key(c) for n, c in (columns or {}).items()})
+    inputs, roles = _layout(
+        path, present, step, {n: column_key(c) for n, c in (columns or {}).items()}
+    )
     kind = step.declared.output if step else Any
     # An assistant is expected to give a text, or to decline where the cell is blank.
     kind = str | None if kind is Answer else kind
@@ -90,9 +92,9 @@ def _layout(
         if step and name not in (*parameters, *_ROLES):
             raise DataError(f"{step!r} has no parameter '{name}' to map a column to.")
     roles = {name: c for name, c in given.items() if name in _ROLES and name not in parameters}
-    named = {key(name): column for name, column in given.items() if name not in roles}
+    named = {column_key(name): column for name, column in given.items() if name not in roles}
     inputs = {c: c for c in present if c not in (*given.values(), *_ALIASES)} | named
-    claimed = {*named, *map(key, parameters)}
+    claimed = {*named, *map(column_key, parameters)}
     for role, names in _ROLES.items():
         if role not in roles and (free := [n for n in names if n in inputs and n not in claimed]):
             roles[role] = inputs.pop(free[0])
@@ -126,7 +128,7 @@ def _keyed_rows(path: PathLike) -> list[tuple[str, dict[str, Any]]]:
             place = f"{path}, {place}"
             if not isinstance(row, dict):
                 raise DataError(f"{place}: expected an object with fields, and got {row!r:.40}.")
-            rows.append((place, {key(name): value for name, value in row.items()}))
+            rows.append((place, {column_key(name): value for name, value in row.items()}))
             if len(rows[-1][1]) < len(row):
                 raise DataError(f"{place}: two of its columns differ only in case or spacing.")
             if len(rows) > MAX_EXAMPLES or (unpacked := unpacked + len(str(row))) > MAX_FILE_BYTES:
@@ -148,7 +150,7 @@ def _rows(path: PathLike) -> Iterator[tuple[str, Any]]:
         for place, record in read_records(path):
             wrapped = isinstance(record, dict) and isinstance(record.get("data"), list)
             # A row may have a field called "data" too, but then it has its output beside it.
-            if wrapped and {*_ROLES["output"], *_WEAK_OUTPUT}.isdisjoint(map(key, record)):
+            if wrapped and {*_ROLES["output"], *_WEAK_OUTPUT}.isdisjoint(map(column_key, record)):
                 yield from _unwrapped(path, record["data"])
             else:
                 yield place, record

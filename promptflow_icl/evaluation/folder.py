@@ -1,5 +1,6 @@
 """A run's folder: its settings, and one record an example."""
 
+import functools
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -7,14 +8,21 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from promptflow_icl.errors import DataError
-from promptflow_icl.files import naming, read_versioned, replacing, write_text
+from promptflow_icl.files import append_json, naming, read_versioned, replacing, write_text
 from promptflow_icl.plain import plain
 
 FORMAT, VERSION = "promptflow_icl run", 1
 SETTINGS, RECORDS = "run.json", "records.jsonl"
 
 Record: TypeAlias = dict[str, Any]
-_FIELDS = {"id": str, "position": int, "example": str, "inputs": dict, "scores": dict}
+_FIELDS: dict[str, type] = {
+    "id": str,
+    "position": int,
+    "example": str,
+    "inputs": dict,
+    "scores": dict,
+}
+_FIELDS |= {"expected": object, "prediction": object}
 
 
 def read_settings(folder: Path, kind: str = FORMAT) -> dict[str, Any]:
@@ -38,7 +46,6 @@ def read_run(folder: Path) -> Iterator[Record]:
                 continue
             try:
                 record = json.loads(line)
-                record["expected"], record["prediction"]
                 if not all(isinstance(record[name], kind) for name, kind in _FIELDS.items()):
                     raise TypeError
             except (ValueError, KeyError, TypeError) as error:
@@ -61,12 +68,7 @@ def open_run(
         if (folder / RECORDS).exists():
             _keep_finished(folder, examples)
         _write_settings(folder, FORMAT, settings)
-
-        def add(record: Record) -> None:
-            with naming(folder / RECORDS), (folder / RECORDS).open("a", encoding="ascii") as file:
-                file.write(_line(record))
-
-        yield add
+        yield functools.partial(append_json, folder / RECORDS)
 
 
 @contextmanager
@@ -98,11 +100,6 @@ def _locked(folder: Path) -> AbstractContextManager[Any]:
 def _write_settings(folder: Path, kind: str, settings: Mapping[str, Any]) -> None:
     document = {"format": kind, "version": VERSION, "settings": plain(settings)}
     write_text(folder / SETTINGS, json.dumps(document, ensure_ascii=False, indent=1) + "\n")
-
-
-def _line(record: Record) -> str:
-    # All ASCII, as some readers also end a line at U+2028.
-    return json.dumps(record) + "\n"
 
 
 def resumes(folder: Path, settings: Mapping[str, Any]) -> bool:
@@ -145,4 +142,4 @@ def _keep_finished(folder: Path, examples: Mapping[str, str]) -> None:
                     f"{folder} holds a run on other examples: '{record['id']}' has changed "
                     "or is not among these. Choose another folder, or delete this one."
                 )
-            file.write(_line(record))
+            file.write(json.dumps(record) + "\n")

@@ -15,7 +15,7 @@ from promptflow_icl.cluster.connection import check_address
 from promptflow_icl.errors import DataError, DefinitionError
 from promptflow_icl.index.chunking import Fit
 from promptflow_icl.index.dense import write_dense
-from promptflow_icl.index.embedders import TextEmbedder
+from promptflow_icl.index.embedding import TextEmbedder
 from promptflow_icl.index.inputs import Files, Passages
 from promptflow_icl.index.lexical import write_lexical
 from promptflow_icl.index.manifest import JOURNAL, Manifest, Report, publish, read_manifest, writing

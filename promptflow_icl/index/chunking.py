@@ -14,7 +14,7 @@ from typing import Any
 from zlib import crc32
 
 from promptflow_icl.errors import DataError
-from promptflow_icl.index.document import Chunk
+from promptflow_icl.index.chunk import Chunk
 from promptflow_icl.types import Passage
 
 # Longer text is cut without counting: that keeps time linear, and some tokenizers would

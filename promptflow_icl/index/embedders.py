@@ -1,76 +1,20 @@
 """Embedders: a sentence-transformers model, a server, or the user's own object."""
 
 import functools
-import re
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
-from promptflow_icl.errors import DefinitionError, LMError, needs_extra
+from promptflow_icl.errors import DefinitionError
+from promptflow_icl.index.embedding import Role, TextEmbedder, Window, prefixes_of
 from promptflow_icl.lm.pretrained import load_encoder
 from promptflow_icl.lm.worker import Job, Worker, compute
 from promptflow_icl.plain import encodable
-from promptflow_icl.types import Embedder, Vectors
-
-if TYPE_CHECKING:
-    from promptflow_icl.lm.embeddings import ServerEmbedder
+from promptflow_icl.types import Embedder
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
-EmbedderSpec: TypeAlias = "str | Embedder | ServerEmbedder"
-Kind: TypeAlias = Literal["model", "server", "object"]
-Role: TypeAlias = Literal["query", "passage"]
-# A piece of a text that the model reads at once, with its length in tokens.
-Window: TypeAlias = tuple[str, int]
-
-
-class TextEmbedder(ABC):
-    """Gives unit vectors. A text past the model's limit gets the mean of its windows' vectors."""
-
-    kind: Kind
-    name: str
-
-    @property
-    @abstractmethod
-    def prefixes(self) -> dict[Role, str]: ...
-
-    @property
-    @abstractmethod
-    def max_tokens(self) -> int:
-        """The room for text in one window, beside the prefix and special tokens."""
-
-    @abstractmethod
-    def count_tokens(self, text: str) -> int: ...
-
-    @abstractmethod
-    def _encode(self, texts: list[str], role: Role) -> Any: ...
-
-    def _windows(self, text: str) -> list[Window]:
-        return [(text, 1)]
-
-    def embed_queries(self, texts: Sequence[str], /) -> Vectors:
-        return self._embed(texts, "query")
-
-    def embed_passages(self, texts: Sequence[str], /) -> Vectors:
-        return self._embed(texts, "passage")
-
-    def _embed(self, texts: Sequence[str], role: Role) -> Vectors:
-        with needs_extra("Embedding"):
-            import numpy as np
-        if not texts:
-            return np.empty((0, 0), np.float32)
-        split = [self._windows(encodable(text)) for text in texts]
-        pieces, weights = zip(*(window for windows in split for window in windows), strict=True)
-        vectors = np.asarray(self._encode(list(pieces), role), np.float32)
-        if vectors.ndim != 2 or len(vectors) != len(pieces) or not np.isfinite(vectors).all():
-            raise LMError(f"The embedder '{self.name}' must give one finite vector for each text.")
-        if len(pieces) > len(texts):
-            starts = np.cumsum([0, *(len(windows) for windows in split[:-1])])
-            vectors = np.add.reduceat(
-                _unit(vectors) * np.array(weights, np.float32)[:, None], starts
-            )
-        return _unit(vectors)
+EmbedderSpec: TypeAlias = str | Embedder
 
 
 class _Model(TextEmbedder):
@@ -117,7 +61,7 @@ class _Model(TextEmbedder):
 
     @property
     def prefixes(self) -> dict[Role, str]:
-        return _prefixes(self.name, self._loaded.prompts)
+        return prefixes_of(self.name, self._loaded.prompts)
 
     @functools.cached_property
     def max_tokens(self) -> int:
@@ -128,10 +72,8 @@ class _Model(TextEmbedder):
         return len(self._tokenizer.encode(encodable(text), add_special_tokens=False))
 
     def _windows(self, text: str) -> list[Window]:
-        spans, room = (
-            self._tokenizer.encode(text, add_special_tokens=False).offsets,
-            self.max_tokens,
-        )
+        spans = self._tokenizer.encode(text, add_special_tokens=False).offsets
+        room = self.max_tokens
         if len(spans) <= room:
             return [(text, 1)]
         groups = (spans[start : start + room] for start in range(0, len(spans), room))
@@ -147,42 +89,6 @@ class _Model(TextEmbedder):
             job = self._worker.submit(([texts[at] for at in part], role))
             vectors.update(zip(part, job.result(), strict=True))
         return [vectors[at] for at in range(len(texts))]
-
-
-class _Served(TextEmbedder):
-    kind = "server"
-
-    def __init__(self, server: "ServerEmbedder", name: str) -> None:
-        self._server = server
-        self.name = name
-
-    @property
-    def prefixes(self) -> dict[Role, str]:
-        return _prefixes(self._server.model, {})
-
-    @property
-    def max_tokens(self) -> int:
-        # A prefix has no more tokens than bytes.
-        return (self._server.max_tokens or 512) - len(self.prefixes["passage"])
-
-    def count_tokens(self, text: str) -> int:
-        return self._server.count_tokens(encodable(text))
-
-    def _windows(self, text: str) -> list[Window]:
-        size = len(text.encode())
-        if (
-            size + 8 <= self.max_tokens
-            or len(text) < 2
-            or self.count_tokens(text) <= self.max_tokens
-        ):
-            return [(text, size or 1)]
-        middle = len(text) // 2
-        cut = max(text.rfind(" ", middle // 2, middle), 0) or middle
-        return self._windows(text[:cut]) + self._windows(text[cut:])
-
-    def _encode(self, texts: list[str], role: Role) -> Any:
-        prefix = self.prefixes[role]
-        return self._server.embed([prefix + text for text in texts])
 
 
 class _Given(TextEmbedder):
@@ -216,17 +122,14 @@ def load_embedder(spec: EmbedderSpec = DEFAULT_EMBEDDER, device: str | None = No
     """
     if isinstance(spec, TextEmbedder):
         return spec
-    if isinstance(spec, str) and not spec.lower().startswith(("http://", "https://")):
+    if isinstance(spec, str) and spec.lower().startswith(("http://", "https://")):
+        from promptflow_icl.index.served import ServerEmbedder
+
+        return ServerEmbedder(spec)
+    if isinstance(spec, str):
         return _shared_model(str(Path(spec).resolve()) if Path(spec).is_dir() else spec, device)
     if hasattr(spec, "embed_passages") and hasattr(spec, "embed_queries"):
         return _Given(spec)
-    from promptflow_icl.lm.embeddings import ServerEmbedder
-
-    if isinstance(spec, ServerEmbedder):
-        return _Served(spec, f"{spec.url}#{spec.model}")
-    if isinstance(spec, str):
-        url, _, model = spec.partition("#")
-        return load_embedder(ServerEmbedder(url, model or None))
     raise DefinitionError(
         "An embedder is a model's name, a server's URL, or an object with embed_queries and "
         f"embed_passages, not {type(spec).__name__}."
@@ -234,17 +137,3 @@ def load_embedder(spec: EmbedderSpec = DEFAULT_EMBEDDER, device: str | None = No
 
 
 _shared_model = functools.cache(_Model)
-
-
-def _prefixes(name: str, prompts: dict[str, str | None]) -> dict[Role, str]:
-    query = prompts.get("query") or ""
-    passage = next(filter(None, map(prompts.get, ("document", "passage", "corpus"))), "")
-    # E5 models need these, and their files do not say so.
-    if not query and re.search(r"\be5-(small|base|large)(?!.*instruct)", name.lower()):
-        query, passage = "query: ", "passage: "
-    return {"query": query, "passage": passage}
-
-
-def _unit(vectors: Any) -> Vectors:
-    unit: Vectors = vectors / ((vectors**2).sum(axis=1, keepdims=True) ** 0.5).clip(min=1e-12)
-    return unit

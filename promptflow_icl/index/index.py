@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Any
 from promptflow_icl.errors import DataError, DefinitionError
 from promptflow_icl.files import PathLike
 from promptflow_icl.index.corpus import Corpus
-from promptflow_icl.index.embedders import EmbedderSpec, TextEmbedder, load_embedder
+from promptflow_icl.index.embedders import EmbedderSpec, load_embedder
+from promptflow_icl.index.embedding import TextEmbedder
 from promptflow_icl.index.manifest import MANIFEST, Manifest, Report, require_manifest
 from promptflow_icl.index.moving import check_sources, locate_sources
 from promptflow_icl.index.recipe import Recipe

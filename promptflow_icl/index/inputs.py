@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import IO
 
 from promptflow_icl.errors import DataError
+from promptflow_icl.index.chunk import Chunk, Skipped
 from promptflow_icl.index.chunking import Fit, split_passage
-from promptflow_icl.index.document import Chunk, Skipped
 from promptflow_icl.index.manifest import Manifest
 from promptflow_icl.index.moving import locate_sources
 from promptflow_icl.index.readers import read_chunks

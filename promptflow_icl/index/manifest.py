@@ -18,8 +18,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from promptflow_icl.errors import DataError
 from promptflow_icl.files import check_version, naming, parse_json, read_text, write_text
-from promptflow_icl.index.document import Skipped
-from promptflow_icl.index.embedders import Kind, Role
+from promptflow_icl.index.chunk import Skipped
+from promptflow_icl.index.embedding import Kind, Role
 from promptflow_icl.index.recipe import Recipe
 
 FORMAT = 1

@@ -6,7 +6,8 @@ from typing import Any
 
 from promptflow_icl.errors import DataError, needs_extra
 from promptflow_icl.index.dense import Dense
-from promptflow_icl.index.embedders import TextEmbedder, load_embedder
+from promptflow_icl.index.embedders import load_embedder
+from promptflow_icl.index.embedding import TextEmbedder
 from promptflow_icl.index.lexical import Conditions, Lexical
 from promptflow_icl.index.manifest import Manifest, damaged, refuse_links
 from promptflow_icl.index.store import Store

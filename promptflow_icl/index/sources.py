@@ -12,7 +12,7 @@ from stat import S_ISDIR, S_ISLNK
 
 from promptflow_icl.errors import DataError, needs_extra
 from promptflow_icl.files import naming
-from promptflow_icl.index.document import Skipped
+from promptflow_icl.index.chunk import Skipped
 from promptflow_icl.plain import SURROGATE
 
 with needs_extra("An index"):
@@ -64,7 +64,7 @@ def find_files(sources: Sequence[Path]) -> tuple[list[SourceFile], list[Skipped]
                 name, reason = SURROGATE.sub("?", name), "its name is not UTF-8. Rename it."
             if reason:
                 is_folder = not path.is_symlink() and path.is_dir()
-                skipped.setdefault(path, Skipped(name + "/" * is_folder, reason))
+                skipped.setdefault(path, Skipped(f"{name}/" if is_folder else name, reason))
             else:
                 files.setdefault(path.resolve(), SourceFile(path, name))
     left_out = (entry for path, entry in skipped.items() if path not in files)

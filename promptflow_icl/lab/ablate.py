@@ -14,7 +14,7 @@ from promptflow_icl.errors import DataError, DefinitionError
 from promptflow_icl.evaluation.metrics import accuracy, label
 from promptflow_icl.evaluation.pooled import macro_f1
 from promptflow_icl.files import PathLike, read_text
-from promptflow_icl.lab.inference import make_step
+from promptflow_icl.lab.guessing import make_step
 from promptflow_icl.lab.result import Result, chosen, workspace
 from promptflow_icl.lab.rows import Row, distinct, grouped, having, overlap, whiskers
 from promptflow_icl.lab.task import LIMIT, SAMPLES, AnyStep, Source, Task, load_task
@@ -189,7 +189,7 @@ def _finding(rows: list[Row]) -> str:
     unsure = bool(others) and all(overlap(row, best) for row in others)
     return (
         f"With {best['method']} scoring and the {best['template']} template, the scores are: "
-        f"{', '.join(said)}{'; the intervals overlap' * unsure}."
+        f"{', '.join(said)}{'; the intervals overlap' if unsure else ''}."
     )
 
 

@@ -20,6 +20,7 @@ from promptflow_icl.lab.rows import Row, distinct, draw_curves, grouped, having,
 from promptflow_icl.lab.task import LIMIT, SAMPLES, AnyStep, Source, Task, load_task
 from promptflow_icl.lab.trials import Trial, counts, run_trials
 from promptflow_icl.progress import progress
+from promptflow_icl.records import column_key
 from promptflow_icl.tables import read_sheet, read_table
 from promptflow_icl.types import LM
 
@@ -77,7 +78,7 @@ def frequency(
         for whole, [result] in run_trials(trials, task.metric, folder):
             for low, high in _spans(rarest):
                 own = [r for r in result.records if low <= rarest[r["position"]] <= high]
-                name = f"count {low:,}" + f"–{high:,}" * (high > low)
+                name = f"count {low:,}–{high:,}" if high > low else f"count {low:,}"
                 score = summarise([sum(record["scores"].values()) for record in own])
                 about = {"counts": [low, high], "failed": sum("error" in r for r in own)}
                 rows.append(row_of(name, whole["k"], score, len(own), **about))
@@ -127,8 +128,8 @@ def _terms(task: Task, known: Mapping[Term, int] | None) -> list[set[Term]]:
 
 def _count(corpus: PathLike, wanted: set[Term]) -> Counter[Term]:
     with needs_extra("Reading a corpus"):
+        from promptflow_icl.index.chunk import Skipped
         from promptflow_icl.index.chunking import Fit
-        from promptflow_icl.index.document import Skipped
         from promptflow_icl.index.readers import read_chunks
         from promptflow_icl.index.sources import find_files
     files, skipped = find_files([Path(corpus)])
@@ -154,7 +155,7 @@ def _read_counts(path: PathLike) -> dict[Term, int]:
     """Spellings that differ only in case add up, as they do in a corpus."""
     found = Counter[Term]()
     for place, row in (read_sheet if Path(path).suffix.lower() == ".xlsx" else read_table)(path):
-        cells = {name.strip().casefold(): value for name, value in row.items()}
+        cells = {column_key(name): value for name, value in row.items()}
         term = cells.get("term", cells.get("word", cells.get("token")))
         count = cells.get("count", cells.get("frequency"))
         if term is None or count is None:

@@ -1,6 +1,7 @@
 """In-context learning as Bayesian inference (Xie et al. 2021), on text whose source is known."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -157,7 +158,7 @@ def _draw(rows: list[Row], figure: Any) -> None:
             row | {"score": row["posterior"], "interval": [row["posterior"]] * 2}
             for row in next(iter(panels.values()))
         ]
-    down, across = -(-len(panels) // 4), min(len(panels), 4)
+    down, across = math.ceil(len(panels) / 4), min(len(panels), 4)
     figure.set_size_inches(max(2.6 * across, 7), 1 + 2.5 * down)
     for number, (title, own) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(down, across, number)

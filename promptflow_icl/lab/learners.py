@@ -97,7 +97,8 @@ def train(
             rate = min(1, (step + 1) / 50, 2 * (1 - step / steps)) * 0.6 / embedding.shape[1]
             for name, own in named.items():
                 weights, mean, square = state[name]
-                mean.lerp_(own.grad, 0.1), square.lerp_(own.grad.square(), 0.02)
+                mean.lerp_(own.grad, 0.1)
+                square.lerp_(own.grad.square(), 0.02)
                 change = _orthogonal(mean) if own in inner else mean / (square.sqrt() + 1e-8)
                 own.data.copy_(weights.sub_(change + _DECAY * weights, alpha=rate))
             state["steps"] += 1

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import softmax
 
 Array: TypeAlias = NDArray[Any]
 
@@ -59,11 +60,11 @@ def generate(
 
     def transitions(size: int) -> Array:
         shuffles = [random.permutation(np.eye(size)) for _ in range(_PERMUTATIONS)]
-        return np.tensordot(_softmax((random.random(_PERMUTATIONS) - 0.5) / 0.1), shuffles, 1)
+        return np.tensordot(softmax((random.random(_PERMUTATIONS) - 0.5) / 0.1), shuffles, 1)
 
     entity = 0.9 * np.eye(entities) + 0.1 * transitions(entities)
     moves = np.stack([np.kron(entity, transitions(properties)) for _ in range(concepts)])
-    starts = _softmax((random.random((concepts, entities * properties)) - 0.5) / 10)
+    starts = softmax((random.random((concepts, entities * properties)) - 0.5) / 10, -1)
     # Drawn last, so that vocabularies of every size share their concepts.
     memory = random.integers(1, vocabulary, (entities, properties))
     memory[:, 0] = DELIMITER
@@ -91,10 +92,4 @@ def bayes(mixture: Mixture, prompts: Array) -> tuple[Array, Array]:
     shown, _ = mixture.forward(prompts[:, :-1].reshape(-1, length))
     asked, odds = mixture.forward(prompts[:, -1, :-1])
     evidence = shown.reshape(len(shown), count, examples - 1).sum(-1).T
-    return np.einsum("pc,cpt->pt", _softmax(evidence + asked.T), odds), _softmax(evidence)
-
-
-def _softmax(scores: Array) -> Array:
-    odds: Array = np.exp(scores - np.max(scores, -1, keepdims=True))
-    odds /= odds.sum(-1, keepdims=True)
-    return odds
+    return np.einsum("pc,cpt->pt", softmax(evidence + asked.T, -1), odds), softmax(evidence, -1)

@@ -15,7 +15,7 @@ from promptflow_icl.errors import DefinitionError
 from promptflow_icl.evaluation.result import Evaluation
 from promptflow_icl.evaluation.scores import difference
 from promptflow_icl.files import PathLike
-from promptflow_icl.lab.inference import make_step
+from promptflow_icl.lab.guessing import make_step
 from promptflow_icl.lab.result import Result, chosen, workspace
 from promptflow_icl.lab.rows import Row, distinct, draw_curves, having
 from promptflow_icl.lab.task import LIMIT, AnyStep, Source, Task, load_task

@@ -22,7 +22,7 @@ from promptflow_icl.evaluation.metrics import (
     numeric_match,
 )
 from promptflow_icl.files import PathLike
-from promptflow_icl.lab.inference import are_numbers, infer_step, offers_choices, tidied
+from promptflow_icl.lab.guessing import are_numbers, guess_step, offers_choices, tidied
 from promptflow_icl.predict.beam_search import beam_search
 from promptflow_icl.predict.rank import Normalisation, rank
 from promptflow_icl.template.form import Form
@@ -141,7 +141,7 @@ def load_task(
         aside = set(map(id, pool))
         scored = [example for example in scored if id(example) not in aside]
     check_labels([accuracy], [*scored, *pool])
-    step = step or infer_step(name, [*scored, *pool], list(columns or ()))
+    step = step or guess_step(name, [*scored, *pool], list(columns or ()))
     scored, pool = checked(step, scored), checked(step, pool)
     if not isinstance(step.body, Predictor):
         raise DefinitionError(f"'{step.name}' is a program. The lab needs one @icl.step.")

@@ -12,7 +12,7 @@ from promptflow_icl.errors import ContextOverflow, DefinitionError, LMError
 from promptflow_icl.evaluation.scores import summarise
 from promptflow_icl.evaluation.settings import describe_lm
 from promptflow_icl.files import PathLike, naming, read_toml
-from promptflow_icl.lab.inference import make_step
+from promptflow_icl.lab.guessing import make_step
 from promptflow_icl.lab.result import Result, chosen, workspace
 from promptflow_icl.lab.rows import (
     Row,
@@ -21,6 +21,8 @@ from promptflow_icl.lab.rows import (
     whiskers,
 )
 from promptflow_icl.lab.task import LIMIT, SAMPLES, AnyStep, Source, Task, load_task
+from promptflow_icl.lm.cache import CachedLM
+from promptflow_icl.lm.connect import kind_of
 from promptflow_icl.lm.embedded.engine import EmbeddedLM
 from promptflow_icl.plain import digest
 from promptflow_icl.progress import progress
@@ -55,7 +57,7 @@ def task_vectors(
     The vector's layer is chosen on training examples. With no data, built-in mappings are run.
     """
     check_count("k", k)
-    if isinstance(lm, str) and not lm.strip().lower().startswith("hf:"):
+    if isinstance(lm, str) and kind_of(lm) != "hf":
         raise LMError(_NO_SERVER)  # Before a `vllm:` server is started for nothing.
     if data is None and train is None and step is None:
         loaded = _mappings(tasks, limit, seed)
@@ -67,7 +69,9 @@ def task_vectors(
         loaded = {own.name: own}
     for task in loaded.values():
         task.need(k + 2, f"k={k}, with a dummy query and one to choose the layer by,")
-    if not isinstance(model := task.model(lm), EmbeddedLM):
+    model = task.model(lm)
+    model = model.inner if isinstance(model, CachedLM) else model
+    if not isinstance(model, EmbeddedLM):
         raise LMError(_NO_SERVER)
     stream = model.residual_stream()
     cases = {name: _cases(task, k, seed) for name, task in loaded.items()}

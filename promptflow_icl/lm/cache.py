@@ -80,26 +80,26 @@ class CachedLM(Backend):
     """Answers a request that it has seen before, to the last parameter, from the store."""
 
     def __init__(self, inner: Backend, store: ReplyStore) -> None:
-        self._inner = inner
+        self.inner = inner
         self._store = store
 
     def __repr__(self) -> str:
-        return f"<cached {self._inner!r}>"
+        return f"<cached {self.inner!r}>"
 
     @property
     def info(self) -> ModelInfo:
-        return self._inner.info
+        return self.inner.info
 
     @property
     def identity(self) -> str:
-        return self._inner.identity
+        return self.inner.identity
 
     @property
     def options(self) -> Mapping[str, Any]:
-        return self._inner.options
+        return self.inner.options
 
     def count_tokens(self, prompt: Prompt, /) -> int:
-        return self._inner.count_tokens(prompt)
+        return self.inner.count_tokens(prompt)
 
     def submit(
         self, request: Request, on_text: Callable[[str], None] | None = None, /
@@ -128,11 +128,11 @@ class CachedLM(Backend):
                     finally:
                         outer.set_result(inner.result())
 
-        inner = self._inner.submit(request, on_text)
+        inner = self.inner.submit(request, on_text)
         outer.add_done_callback(lambda _: inner.cancel())
         inner.add_done_callback(settle)
         return outer
 
     def close(self) -> None:
-        self._inner.close()
+        self.inner.close()
         self._store.close()

@@ -15,9 +15,8 @@ def extended(prompt: Prompt, candidates: Sequence[str]) -> list[Prompt]:
     ordered = sorted(set(candidates))
     nested = any(later.startswith(first) for first, later in pairwise(ordered))
     if not prompt.messages:
-        return [
-            replace(prompt, text=f"{prompt.text} {text}" + "\n" * nested) for text in candidates
-        ]
+        ending = "\n" if nested else ""
+        return [replace(prompt, text=f"{prompt.text} {text}{ending}") for text in candidates]
     turns = ((*prompt.messages, Message("assistant", text)) for text in candidates)
     return [replace(prompt, messages=messages, closed=nested) for messages in turns]
 

@@ -53,7 +53,7 @@ def connect(
     given = {name: value for name, value in locals().items() if name != "spec"}
     options = {name: value for name, value in given.items() if value is not None}
     if spec is None:
-        spec = os.environ.get("ICL_LM", "").strip() or DEFAULT_MODEL
+        spec = environment_spec() or DEFAULT_MODEL
     kind, target = _split(spec)
     for name, value in options.items():
         if name not in _OPTIONS[kind]:
@@ -63,7 +63,8 @@ def connect(
         if not is_valid(value):
             raise DefinitionError(f"{name}= must be {expected}.")
     reopen = None if kind == "vllm" else functools.partial(connect, spec, **options)
-    if options.pop("cache", None) is None or cache is None:
+    options.pop("cache", None)
+    if cache is None:
         lm = _open(kind, target, options)
     else:
         from promptflow_icl.lm.cache import CachedLM, ReplyStore
@@ -72,6 +73,15 @@ def connect(
         lm = CachedLM(_open(kind, target, options), store)
     lm.reopen = reopen
     return lm
+
+
+def environment_spec() -> str:
+    return os.environ.get("ICL_LM", "").strip()
+
+
+def kind_of(spec: str) -> str:
+    """One of "http", "https", "vllm" and "hf"."""
+    return _split(spec)[0]
 
 
 def _split(spec: object) -> tuple[str, str]:

@@ -17,7 +17,7 @@ from typing import IO, Any
 
 import httpx
 
-from promptflow_icl.errors import DefinitionError, LMError, LMUnavailable, needs_extra
+from promptflow_icl.errors import DefinitionError, LMError, LMUnavailable, missing_extra
 from promptflow_icl.lm.backend import CONCURRENCY
 from promptflow_icl.lm.endpoint import TIMEOUT, Endpoint
 from promptflow_icl.lm.server import ServerLM
@@ -124,8 +124,7 @@ def _find_vllm() -> str:
     # The environment that this Python belongs to may not be activated.
     found = shutil.which("vllm") or shutil.which("vllm", path=Path(sys.executable).parent)
     if found is None:
-        with needs_extra("vllm:MODEL", "vllm"):
-            raise ModuleNotFoundError(name="the vllm command")
+        raise missing_extra("vllm:MODEL", "vllm", "the vllm command")
     return found
 
 

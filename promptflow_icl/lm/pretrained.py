@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -30,11 +31,19 @@ def load_pretrained(name: str, role: str, read: Callable[..., T], witness: str) 
     """
     from unittest import mock
 
+    import torch
     from huggingface_hub import try_to_load_from_cache
+
+    unpickle, loader = torch.load, threading.get_ident()
+
+    def refuse_pickle(*args: Any, **kwargs: Any) -> Any:
+        if threading.get_ident() == loader:
+            raise ValueError("some of its weights are pickled")
+        return unpickle(*args, **kwargs)  # The user's own code, on another thread.
 
     def attempt(source: str, local: bool) -> T:
         # Some layers of sentence-transformers turn to a pickle, and have no option against it.
-        with mock.patch("torch.load", side_effect=ValueError("some of its weights are pickled")):
+        with mock.patch("torch.load", refuse_pickle):
             return read(source, trust_remote_code=False, local_files_only=local)
 
     # Otherwise transformers asks a service on the hub to convert weights that are pickled.

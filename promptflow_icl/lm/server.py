@@ -108,6 +108,7 @@ class ServerLM(Backend):
         # All waiting calls share one attempt. The next call after a failure makes another.
         if self._discovery is None or self._discovery.done():
             self._discovery = asyncio.create_task(self._discover())
+            # Its error counts as seen, even if every caller has left.
             self._discovery.add_done_callback(lambda task: task.cancelled() or task.exception())
         return await asyncio.shield(self._discovery)
 

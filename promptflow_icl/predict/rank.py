@@ -156,7 +156,7 @@ def _candidates(asking: Asking, inputs: Mapping[str, Any], given: str | None) ->
             raise DataError(f"'{given}' is empty, so there is nothing to rank.")
         return list(dict.fromkeys(inputs[given]))
     kind, nullable = unwrap(asking.form.signature.output)
-    values = [value for value, _ in options_of(kind)] + [None] * nullable
+    values = [value for value, _ in options_of(kind)] + ([None] if nullable else [])
     near = [demo.output for demo in asking.draft.neighbours]
     return [v for v in values if v in near] if near and len(values) > _MANY_LABELS else values
 

@@ -38,7 +38,7 @@ def self_consistency(
         groups: list[list[Sample]] = []
         samples: list[Sample] = []
         drawn = 0
-        while count := more_needed([len(g) for g in groups], n - drawn) if adaptive else n - drawn:
+        while count := (more_needed(list(map(len, groups)), n - drawn) if adaptive else n - drawn):
             drawn += count
             try:
                 samples += call.sample(count, temperature)

@@ -7,16 +7,12 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from typing import Any, get_origin
 
+from promptflow_icl.checks import explain
 from promptflow_icl.errors import DataError
+from promptflow_icl.records import column_key
 from promptflow_icl.template.signature import Signature
-from promptflow_icl.template.structures import explain, unwrap
+from promptflow_icl.template.structures import unwrap
 from promptflow_icl.types import Example
-
-
-@functools.lru_cache(4096)
-def key(name: str) -> str:
-    """A column's name, whatever its case and spacing."""
-    return re.sub(r"[\s_-]+", "_", name.casefold()).strip("_")
 
 
 def is_blank(value: Any) -> bool:
@@ -30,8 +26,8 @@ def unpaired(
     """The parameters that need a column and have none, and the columns that could be one."""
     spare = [c for c in columns if not re.fullmatch(r"(?:column_\d+|unnamed:_\d+|index)?", c)]
     optional = (*signature.defaults, *signature.passage_inputs)
-    missing = [name for name in names if key(name) not in columns and name not in optional]
-    return missing, [column for column in spare if column not in map(key, names)]
+    missing = [name for name in names if column_key(name) not in columns and name not in optional]
+    return missing, [column for column in spare if column not in map(column_key, names)]
 
 
 def mapped(
@@ -41,7 +37,7 @@ def mapped(
     if not example.unmapped:
         return example
     place, cells, inputs = place or f"Example {example.id}", dict(example.inputs), {}
-    columns = {name: key(name) for name in names if key(name) in example.unmapped}
+    columns = {name: column_key(name) for name in names if column_key(name) in example.unmapped}
     missing, spare = unpaired(signature, names, example.unmapped)
     if len(missing) == len(spare) == 1:  # One column left for the one parameter left is no guess.
         columns[missing[0]] = spare[0]

@@ -9,12 +9,12 @@ from typing import Any, get_origin
 
 from pydantic import RootModel
 
-from promptflow_icl.checks import refuse_unknown
+from promptflow_icl.checks import explain, refuse_unknown
 from promptflow_icl.errors import DefinitionError
 from promptflow_icl.template.columns import mapped, refuse_unlabelled
 from promptflow_icl.template.scalars import Codec, options_of
 from promptflow_icl.template.signature import Signature
-from promptflow_icl.template.structures import codec_for, convert, explain, is_model, unwrap
+from promptflow_icl.template.structures import codec_for, convert, is_model, unwrap
 from promptflow_icl.template.wording import Template
 from promptflow_icl.types import Example
 
@@ -40,7 +40,7 @@ class Field:
         return self._after(r"(?<![\w*])")
 
     def _after(self, before: str) -> re.Pattern[str]:
-        name = "(?:final )?" * self.final + re.escape(self.label)
+        name = ("(?:final )?" if self.final else "") + re.escape(self.label)
         return re.compile(rf"(?im){before}(?:\*\*{name}(?::\*\*|\*\*:|(?P<bold>:))|{name}:)")
 
 

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from promptflow_icl.checks import explain
 from promptflow_icl.template.form import Form
-from promptflow_icl.template.structures import explain, read_json
+from promptflow_icl.template.structures import read_json
 from promptflow_icl.types import END_THINK, THINK, Completion
 
 
@@ -66,7 +67,8 @@ def _split(
     if reason:
         marks = list(opening.finditer(text)) or list(form.outputs[0].inline.finditer(text))[-1:]
         # A model may think again, and then says which answer is final.
-        mark = next(iter([m for m in marks[::-1] if "final" in m[0].lower()] or marks), None)
+        finals = [each for each in marks if "final" in each[0].lower()]
+        mark = finals[-1] if finals else next(iter(marks), None)
         rationale = text[: mark.start()] if mark else text
         if own := form.rationale.opening.match(rationale):
             rationale = rationale[own.end() :]

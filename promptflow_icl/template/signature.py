@@ -61,7 +61,7 @@ def read_signature(function: Callable[..., Any], *, for_model: bool) -> Signatur
         raise DefinitionError(f"'{name}' must be a plain def. Await it with {name}.acall(...).")
     parameters = list(inspect.signature(function).parameters.values())
     is_method = bool(parameters) and parameters[0].name == "self"
-    parameters = parameters[is_method:]
+    parameters = parameters[1:] if is_method else parameters
     if loose := [p for p in parameters if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]:
         raise DefinitionError(f"'{name}' takes {loose[0]}. Give each input a name.")
     try:

@@ -32,14 +32,6 @@ def is_model(kind: Any) -> bool:
     return get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, BaseModel)
 
 
-def explain(error: ValueError) -> str:
-    """A validation error in one line, without pydantic's links."""
-    if not isinstance(error, ValidationError):
-        return str(error)
-    faults = ((".".join(map(str, e["loc"]))[:80], e["msg"]) for e in error.errors()[:5])
-    return "; ".join(f"{place}: {message}" if place else message for place, message in faults)
-
-
 def _json_spans(text: str, opener: str) -> Iterator[str]:
     """The outermost JSON values that start with `opener`. No part of a broken one is a value."""
     decoder, position = json.JSONDecoder(strict=False), 0

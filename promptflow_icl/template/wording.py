@@ -5,10 +5,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from promptflow_icl.checks import refuse_unknown
+from promptflow_icl.checks import explain, refuse_unknown
 from promptflow_icl.errors import DataError, DefinitionError
 from promptflow_icl.files import PathLike, check_version, read_toml
-from promptflow_icl.template.structures import explain
 
 VERSION = 1
 

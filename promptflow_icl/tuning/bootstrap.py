@@ -15,7 +15,7 @@ from promptflow_icl.core.scope import using, within
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.threads import each
 from promptflow_icl.core.trace import Trace
-from promptflow_icl.errors import FATAL, ContextOverflow, DefinitionError, ParseError
+from promptflow_icl.errors import FATAL, ContextOverflow, ParseError
 from promptflow_icl.evaluation.evaluate import checked
 from promptflow_icl.evaluation.metrics import Metric, exact_match, measure
 from promptflow_icl.plain import digest
@@ -95,11 +95,7 @@ def with_demonstrations(program: Step[P, R], runs: Sequence[tuple[Example, Trace
             if trace.kind != "model":
                 continue
             path = trace.name.removeprefix(root.name)
-            if not steps.setdefault(path, trace.source).knows_same(trace.source):
-                raise DefinitionError(
-                    f"Two different steps ran as '{trace.name}'. "
-                    "Tell them apart with @icl.step(name=...) or .named(...)."
-                )
+            steps.setdefault(path, trace.source).check_same(trace.source, trace.name)
             demo = _demonstration(trace, example)
             demos[path].setdefault(digest(demo.inputs), demo)
     learned = {

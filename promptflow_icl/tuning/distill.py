@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from promptflow_icl.checks import check_count
+from promptflow_icl.core.define import step_of
 from promptflow_icl.core.lesson import Lesson
 from promptflow_icl.core.scope import using
 from promptflow_icl.core.step import Step
@@ -24,6 +25,7 @@ from promptflow_icl.evaluation.settings import describe, describe_function
 from promptflow_icl.files import PathLike, replacing
 from promptflow_icl.lm.connect import DEFAULT_MODEL
 from promptflow_icl.lm.hardware import import_torch
+from promptflow_icl.lm.worker import compute
 from promptflow_icl.plain import digest
 from promptflow_icl.progress import progress
 from promptflow_icl.records import read_records
@@ -82,13 +84,14 @@ def distill(
         return reward(value, **taken_by(reward, example.inputs, after=1))
 
     judge = rewarded if reward else metric
-    examples, folder = checked(program, train, judge), Path(out)
+    examples, folder = checked(program := step_of(program), train, judge), Path(out)
     import_torch("distill")
     from promptflow_icl.lm.embedded.model import load
     from promptflow_icl.lm.embedded.training import train_adapter
 
     # Loaded first, so that a wrong name fails before the teacher's work.
-    model = load(student.removeprefix("hf:"), None, None)
+    with compute:
+        model = load(student.removeprefix("hf:"), None, None)
     attempt = functools.partial(training_run, program, judge, threshold)
     plain = _undemonstrated(program)
     with using(teacher, seed=seed):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from promptflow_icl.errors import DataError
-from promptflow_icl.files import naming
+from promptflow_icl.files import append_json, naming
 
 
 class Journal(dict[str, Any]):
@@ -26,5 +26,4 @@ class Journal(dict[str, Any]):
     def add(self, name: str, data: Any) -> None:
         self[name] = data
         if self._path:
-            with naming(self._path), self._path.open("a", encoding="ascii") as file:
-                file.write(json.dumps([name, data]) + "\n")
+            append_json(self._path, [name, data])

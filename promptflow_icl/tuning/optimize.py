@@ -70,7 +70,7 @@ class Optimized(Generic[P, R]):
             f"Tried {len(self.attempts) - 1} changes in {self.seconds:.0f} s and {self.tokens:,} "
             f"tokens, and kept: {'; '.join(kept) or 'none'}.\n"
             f"On {self.n} examples that the search never saw: {self.before} before, {self.after} "
-            f"after, a gain of {self.gain:+}.{failed * any(self.failed)}"
+            f"after, a gain of {self.gain:+}.{failed if any(self.failed) else ''}"
         )
 
 
@@ -207,7 +207,9 @@ class _Search:
         spent = self._trials.spent
         return Optimized(
             replace(program, lessons=best.program.lessons),
-            *(summarise(before.scores), summarise(after.scores), gain),
+            summarise(before.scores),
+            summarise(after.scores),
+            gain,
             len(self._held_out),
             (len(before.errors), len(after.errors)),
             tuple(self._attempts),

@@ -4,8 +4,7 @@ from dataclasses import asdict
 import pytest
 
 import promptflow_icl as icl
-from promptflow_icl.answer import DECLINED
-from promptflow_icl.assistant.assistant import MAX_QUESTION
+from promptflow_icl.answer import DECLINED, MAX_QUESTION
 from promptflow_icl.testing import FakeLM
 from tests.helpers import Shelf
 

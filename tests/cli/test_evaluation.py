@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import promptflow_icl as icl
-from promptflow_icl.cli import output
+from promptflow_icl.cli import models
 
 PROGRAM = """
 from typing import Literal
@@ -103,7 +103,7 @@ def test_a_mistake_gets_one_message(cli, line, message):
 def test_a_high_concurrency_reaches_the_servers_limit_on_requests(monkeypatch):
     given = []
     fake = icl.testing.FakeLM("")
-    monkeypatch.setattr(output, "connect", lambda _, concurrency: given.append(concurrency) or fake)
+    monkeypatch.setattr(models, "connect", lambda _, concurrency: given.append(concurrency) or fake)
     for spec, at_once in ("http://a", 256), ("http://a", 8), ("hf:b", 256):
-        output.open_lm(spec, at_once=at_once)
+        models.open_lm(spec, at_once=at_once)
     assert given == [256, None, None]

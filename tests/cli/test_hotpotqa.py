@@ -18,7 +18,7 @@ import pytest
 
 import promptflow_icl as icl
 from promptflow_icl.cli import hotpotqa, output
-from promptflow_icl.cli.hotpotqa_setup import SAMPLE, SAMPLE_TRAIN, Setup
+from promptflow_icl.evaluation.hotpotqa.setup import SAMPLE, SAMPLE_TRAIN, Setup
 from promptflow_icl.index import embedders
 from promptflow_icl.testing import FakeLM
 from promptflow_icl.types import ModelInfo
@@ -204,7 +204,7 @@ def test_the_dev_set_is_fetched_from_a_stand_in_for_the_hub(tmp_path):
             self.wfile.write(body)
 
     script = (
-        "from promptflow_icl.cli.hotpotqa_setup import Sources\n"
+        "from promptflow_icl.evaluation.hotpotqa.setup import Sources\n"
         "s = Sources('dev', None, None, None, False); print(s.questions[0].text, s.training[0].id)"
     )
     with http.server.HTTPServer(("127.0.0.1", 0), Hub) as hub:

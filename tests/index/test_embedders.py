@@ -11,7 +11,6 @@ from promptflow_icl.errors import DataError, DefinitionError, LMError, LMUnavail
 from promptflow_icl.index.embedders import load_embedder
 from promptflow_icl.index.index import Index
 from promptflow_icl.lm.connect import connect
-from promptflow_icl.lm.embeddings import ServerEmbedder
 from promptflow_icl.types import Passage
 from tests.helpers import WordEmbedder
 from tests.index.helpers import build, edition
@@ -90,8 +89,9 @@ def test_a_server_that_now_has_other_weights_is_noticed(server, tmp_path):
         Index.open(tmp_path, embedder=server.url).search("item3")
 
 
-def test_no_key_or_password_is_saved(server, tmp_path):
-    build(edition("old", 5), tmp_path / "a", ServerEmbedder(server.url, api_key="hunter2"))
+def test_no_key_or_password_is_saved(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("ICL_API_KEY", "hunter2")
+    build(edition("old", 5), tmp_path / "a", server.url)
     build(edition("old", 5), tmp_path / "b", server.url.replace("//", "//me:hunter2@"))
     assert not any(b"hunter2" in f.read_bytes() for f in tmp_path.rglob("*") if f.is_file())
 

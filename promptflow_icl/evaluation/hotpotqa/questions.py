@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 from promptflow_icl.errors import DataError
 from promptflow_icl.evaluation.hub import fetch
 from promptflow_icl.files import PathLike
-from promptflow_icl.records import read_records
+from promptflow_icl.records import column_key, read_records
 from promptflow_icl.types import Example, Passage
 
 T = TypeVar("T")
@@ -80,7 +80,7 @@ def _read(
         try:
             if not isinstance(row, dict):
                 raise TypeError(f"it is {row!r:.40}, not an object with fields")
-            items.append(convert({key.strip().lower(): v for key, v in row.items()}, number))
+            items.append(convert({column_key(key): v for key, v in row.items()}, number))
         except KeyError as error:
             raise DataError(f"{path}, {place}: the field {error} is missing.") from error
         except (TypeError, ValueError, AttributeError) as error:
@@ -110,7 +110,7 @@ def _question(row: dict[str, Any], number: int, titled: Mapping[str, Passage]) -
         paragraphs = [titled[p] if isinstance(p, str) else paragraph(*p) for p in context]
         facts = [(_text(t), int(n)) for t, n in _pairs(row["supporting_facts"], "sent_id")]
     return Question(
-        id=_text(row.get("_id", row.get("id", number))),
+        id=_text(row.get("id", number)),
         text=text,
         answers=tuple(map(_text, answers)),
         paragraphs=tuple(passage for passage in paragraphs if passage.text),

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from promptflow_icl.errors import DataError, needs_extra
 from promptflow_icl.files import naming
+from promptflow_icl.index.chunk import Chunk, Skipped
 from promptflow_icl.index.chunking import Fit
-from promptflow_icl.index.document import Chunk, Skipped
 from promptflow_icl.index.sources import SourceFile, format_of
 from promptflow_icl.records import BadRow, read_records
 

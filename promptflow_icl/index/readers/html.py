@@ -108,9 +108,9 @@ class _Writer:
 
     def words(self, text: str | None) -> None:
         if text:
-            self.gap = self.gap or " " * text[0].isspace()
+            self.gap = self.gap or (" " if text[0].isspace() else "")
             self.write(" ".join(text.split()))
-            self.gap = self.gap or " " * text[-1].isspace()
+            self.gap = self.gap or (" " if text[-1].isspace() else "")
 
     def write(self, text: str) -> None:
         if text:

@@ -40,7 +40,7 @@ def read_pdf(path: Path) -> Outline:
     if scans := [str(number) for number, (_, is_scan) in enumerate(pages, 1) if is_scan]:
         if len(scans) == len(pages) or not any(text for text, _ in pages):
             raise DataError("scanned: its pages are pictures, not text. Run OCR on it first.")
-        which = f"page{'s' * (len(scans) > 1)} {', '.join(scans)}"
+        which = f"page{'s' if len(scans) > 1 else ''} {', '.join(scans)}"
         lost = f"{which}: scanned or a picture, with no text to read. Run OCR on the file."
     words = {word for text, _ in pages for word in re.findall(r"[\w-]+", text.lower())}
     sections = [Section(_unwrap(text, words), page=n) for n, (text, _) in enumerate(pages, 1)]

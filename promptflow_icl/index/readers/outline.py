@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import Any
 
+from promptflow_icl.index.chunk import Chunk
 from promptflow_icl.index.chunking import Fit, split_with_offsets
-from promptflow_icl.index.document import Chunk
 from promptflow_icl.index.readers.keys import file_key, link_key
 from promptflow_icl.types import Passage
 

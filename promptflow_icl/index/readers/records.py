@@ -16,12 +16,12 @@ from typing import IO, Any
 from urllib.parse import unquote
 
 from promptflow_icl.errors import DataError
+from promptflow_icl.index.chunk import Chunk
 from promptflow_icl.index.chunking import Fit, repeatable, split_passage, split_with_offsets
-from promptflow_icl.index.document import Chunk
 from promptflow_icl.index.readers.keys import wiki_key
 from promptflow_icl.index.readers.outline import keys_by_piece
 from promptflow_icl.plain import SURROGATE
-from promptflow_icl.records import BadRow, json_lines
+from promptflow_icl.records import BadRow, column_key, json_lines
 from promptflow_icl.types import Passage
 
 MAX_NESTING = 100
@@ -31,7 +31,7 @@ _TEXT = (
     *("paragraph_text", "context", "abstract"),
 )
 _PROSE = (*_TEXT, "summary", "description")
-_ID = ("id", "_id", "doc_id", "docid", "pid")
+_ID = ("id", "doc_id", "docid", "pid")
 _HREF = re.compile(r'<a href="([^"]*)"')
 _LABEL_CHARS = 200
 
@@ -97,7 +97,7 @@ def _column(fields: dict[str, Any], names: tuple[str, ...]) -> str | None:
 
 @lru_cache(maxsize=32)
 def _spellings(keys: tuple[str, ...], names: tuple[str, ...]) -> list[str]:
-    return [key for name in names for key in keys if key.strip().lower().replace(" ", "_") == name]
+    return [key for name in names for key in keys if column_key(key) == name]
 
 
 def _unwrap(row: Any) -> Iterator[Any]:

@@ -7,7 +7,7 @@ import pytest
 from starlette.testclient import TestClient
 
 import promptflow_icl as icl
-from promptflow_icl.assistant.serving import guard
+from promptflow_icl.serving import guard
 from promptflow_icl.testing import FakeLM
 from tests.helpers import ask
 

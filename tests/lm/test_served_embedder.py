@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from promptflow_icl.errors import LMError
-from promptflow_icl.lm.embeddings import ServerEmbedder
+from promptflow_icl.index.served import ServerEmbedder
 
 
 def test_vectors_are_batched_put_in_order_and_made_unit(mock):
@@ -12,20 +12,26 @@ def test_vectors_are_batched_put_in_order_and_made_unit(mock):
 
     mock.routes["/v1/embeddings"] = embed
     embedder = ServerEmbedder(mock.url)
-    vectors = embedder.embed([str(number) for number in range(70)])
-    assert (embedder.model, embedder.max_tokens, vectors.dtype) == ("tiny", 8192, np.float32)
+    vectors = embedder.embed_passages([str(number) for number in range(70)])
+    assert (embedder.name, embedder.max_tokens) == (f"{mock.url}#tiny", 8192)
     np.testing.assert_allclose(vectors[:, 0] / vectors[:, 1], range(70), rtol=1e-5)
     np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, rtol=1e-5)
     assert len(mock.seen) == 1 + 3
 
 
 @pytest.mark.parametrize(
-    "data", [None, [{"embedding": [1]}], [{"embedding": [1]}, {"embedding": [None]}]]
+    "data",
+    [
+        None,
+        [{"embedding": [1]}],
+        [{"embedding": [1]}, {"embedding": [None]}],
+        [{"embedding": [1]}, {"embedding": [1, 2]}],
+    ],
 )
 def test_a_reply_without_a_vector_for_each_text_is_an_error(mock, data):
     mock.routes["/v1/embeddings"] = lambda h: h.send({"data": data})
-    with pytest.raises(LMError, match="one vector for each text"):
-        ServerEmbedder(mock.url).embed(["a", "b"])
+    with pytest.raises(LMError, match=r"one (finite )?vector for each text"):
+        ServerEmbedder(mock.url).embed_passages(["a", "b"])
 
 
 def test_tokens_are_counted_by_the_server_or_else_bounded_by_bytes(mock):

@@ -11,9 +11,9 @@ from pydantic_core import from_json
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from promptflow_icl.assistant.serving.failures import Failure, reported
 from promptflow_icl.core.cancel import Canceller
 from promptflow_icl.core.scope import within
+from promptflow_icl.serving.failures import Failure, reported
 
 MAX_BODY = 1_000_000
 UPLOAD_SECONDS = 10.0

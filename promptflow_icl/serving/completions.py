@@ -11,10 +11,10 @@ from pydantic import BaseModel, Field
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from promptflow_icl.answer import Answer
-from promptflow_icl.assistant.serving.failures import Failure, reported
-from promptflow_icl.assistant.serving.service import Service
 from promptflow_icl.core.trace import Run
 from promptflow_icl.errors import ParseError
+from promptflow_icl.serving.failures import Failure, reported
+from promptflow_icl.serving.service import Service
 from promptflow_icl.template.render import show
 from promptflow_icl.types import Message
 

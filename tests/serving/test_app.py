@@ -167,7 +167,7 @@ def test_a_program_that_exits_does_not_end_the_server(serve):
 
 
 def test_health_follows_the_model_down_and_up(serve, monkeypatch):
-    monkeypatch.setattr("promptflow_icl.assistant.serving.service._PROBE_EVERY", 0)
+    monkeypatch.setattr("promptflow_icl.serving.service._PROBE_EVERY", 0)
     client = serve(lm=FakeLM(["Hi", icl.LMError("http://gw failed"), "Hi"]))
     assert client.get("/health").json() == {"status": "ok"}
     assert said(client.get("/health")) == (503, "The model server is down or not answering.")
@@ -175,7 +175,7 @@ def test_health_follows_the_model_down_and_up(serve, monkeypatch):
 
 
 def test_health_checks_share_one_probe_and_a_silent_model_fails_them(serve, held, monkeypatch):
-    monkeypatch.setattr("promptflow_icl.assistant.serving.service._PROBE_WAIT", 0.05)
+    monkeypatch.setattr("promptflow_icl.serving.service._PROBE_WAIT", 0.05)
     client = serve(lm=held)
     assert [client.get("/health").status_code for _ in range(3)] == [503] * 3
     held.next().end("Hi")

@@ -11,8 +11,8 @@ import uvicorn
 
 import promptflow_icl as icl
 from promptflow_icl.answer import Answer, Citation
-from promptflow_icl.assistant.serving.connection import Connection
 from promptflow_icl.core.stream import say
+from promptflow_icl.serving.connection import Connection
 from promptflow_icl.testing import FakeLM
 from promptflow_icl.types import Completion, Message, Reply
 

@@ -52,7 +52,7 @@ def tidied(example: Example) -> Example:
     return replace(example, inputs=inputs, output=output, unmapped=tuple(inputs))
 
 
-def infer_step(name: str, examples: list[Example], named: list[str]) -> Step[..., Any]:
+def guess_step(name: str, examples: list[Example], named: list[str]) -> Step[..., Any]:
     """A list among the inputs makes it multiple choice, and outputs that recur a classification."""
     values = {key: value for example in examples for key, value in example.inputs.items()}
     if examples[0].unmapped:

@@ -1,7 +1,6 @@
 """Runs a step for clients: a bounded number of calls, their traces, and the model's health."""
 
 import asyncio
-import json
 import math
 import threading
 import time
@@ -13,16 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from promptflow_icl.answer import Answer
-from promptflow_icl.assistant.serving.failures import Failure, log
 from promptflow_icl.core.cancel import Canceller
 from promptflow_icl.core.scope import as_lm, current, current_lm, tracing, using
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.threads import spawn
 from promptflow_icl.core.trace import Run, Trace
-from promptflow_icl.errors import Error
+from promptflow_icl.errors import DataError, Error
 from promptflow_icl.evaluation.folder import FORMAT, RECORDS, claimed
-from promptflow_icl.files import naming, write_text
+from promptflow_icl.files import append_json, naming, write_text
 from promptflow_icl.plain import plain
+from promptflow_icl.serving.failures import Failure, log
 from promptflow_icl.types import LM, Message, Prompt, Request
 
 _PROBE_EVERY, _PROBE_WAIT, _SILENT_TOO_LONG = 2.0, 5.0, 60.0
@@ -143,7 +142,7 @@ class Service:
             **({"error": trace.error} if trace.error else {}),
         }
         try:
-            with self._writing, path.open("a", encoding="ascii") as file:
-                file.write(json.dumps(plain(record)) + "\n")
-        except OSError as error:
+            with self._writing:
+                append_json(path, plain(record))
+        except DataError as error:
             log.warning("A trace was lost: %s", error)

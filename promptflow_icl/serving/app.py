@@ -13,13 +13,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse, JSONResponse, RedirectResponse, Response
 from starlette.staticfiles import StaticFiles
 
-from promptflow_icl.answer import Answer
-from promptflow_icl.assistant.assistant import MAX_QUESTION
-from promptflow_icl.assistant.serving.completions import ChatRequest, complete
-from promptflow_icl.assistant.serving.failures import Failure
-from promptflow_icl.assistant.serving.guard import Guard, host_name
-from promptflow_icl.assistant.serving.service import Service
-from promptflow_icl.checks import check_count
+from promptflow_icl.answer import MAX_QUESTION, Answer
+from promptflow_icl.checks import check_count, explain
 from promptflow_icl.core.define import step_of
 from promptflow_icl.core.scope import as_lm, current
 from promptflow_icl.core.step import Step
@@ -27,7 +22,11 @@ from promptflow_icl.core.threads import MAX_CONCURRENCY
 from promptflow_icl.errors import DefinitionError
 from promptflow_icl.files import PathLike
 from promptflow_icl.plain import plain
-from promptflow_icl.template.structures import explain, unwrap
+from promptflow_icl.serving.completions import ChatRequest, complete
+from promptflow_icl.serving.failures import Failure
+from promptflow_icl.serving.guard import Guard, host_name
+from promptflow_icl.serving.service import Service
+from promptflow_icl.template.structures import unwrap
 from promptflow_icl.types import LM, Message
 
 QUEUE = 256
@@ -151,7 +150,8 @@ def _schemas(step: Step[..., Any]) -> tuple[type[BaseModel], Any]:
     try:
         arguments = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
         result = create_model("Result", value=(step.declared.output, ...))
-        arguments.model_json_schema(), result.model_json_schema(mode="serialization")
+        arguments.model_json_schema()
+        result.model_json_schema(mode="serialization")
     except PydanticUserError as error:
         raise DefinitionError(
             f"{step!r} cannot be served, as one of its types has no JSON form. "

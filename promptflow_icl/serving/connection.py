@@ -4,7 +4,7 @@ import asyncio
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from promptflow_icl.assistant.serving import guard
+from promptflow_icl.serving import guard
 
 _BUSY = object()
 

@@ -21,7 +21,7 @@ def as_asked(sentence: str, query: str, passages: Sequence[Passage]) -> str | No
         for kind, thing in pairwise(_WORD.finditer(sentence))
         if keywords(kind[0]) - asked and sentence[kind.end() : thing.start()].isspace()
     ]
-    for kind, thing in pairwise(_WORD.findall(query)):
+    for kind, thing in pairwise(word[0] for word in _WORD.finditer(query)):
         if keywords(kind) and not any(keywords(f"{kind} {thing}") <= words for words in held):
             for other, its_thing in own:
                 if its_thing & keywords(thing):

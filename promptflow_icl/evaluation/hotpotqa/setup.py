@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from promptflow_icl.cli.output import err
 from promptflow_icl.core.step import Step
 from promptflow_icl.errors import DataError, needs_extra
 from promptflow_icl.evaluation.hotpotqa.questions import (
@@ -20,6 +19,7 @@ from promptflow_icl.evaluation.hotpotqa.questions import (
 from promptflow_icl.evaluation.hotpotqa.run import OwnParagraphs, paragraph_key
 from promptflow_icl.files import bundled
 from promptflow_icl.plain import digest
+from promptflow_icl.progress import announce
 from promptflow_icl.types import Example, ModelInfo, Passage, Retriever
 
 if TYPE_CHECKING:
@@ -150,7 +150,7 @@ def _indexed(passages: Sequence[Passage], origin: str | Path | None) -> "Index":
     keyed = {paragraph_key(passage): passage for passage in passages}
     path = Path("indexes") / f"{Path(origin or 'sample').stem}-{digest(sorted(keyed))[:8]}"
     if not path.exists():
-        err.print(f"Indexing {len(keyed):,} passages into {path}, once.", style="dim")
+        announce(f"Indexing {len(keyed):,} passages into {path}, once.")
     marked = (
         replace(passage, id=key, metadata={**passage.metadata, "paragraph": key})
         for key, passage in keyed.items()

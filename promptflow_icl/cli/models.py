@@ -1,0 +1,32 @@
+"""The model that a command runs on."""
+
+from typing import Any
+
+from promptflow_icl.cli.output import err
+from promptflow_icl.core.scope import configured
+from promptflow_icl.core.step import Step
+from promptflow_icl.lm.backend import CONCURRENCY
+from promptflow_icl.lm.connect import DEFAULT_MODEL, connect, environment_spec, kind_of
+from promptflow_icl.types import LM
+
+
+def open_lm(spec: str | None, default: str = DEFAULT_MODEL, at_once: int = 0) -> tuple[LM, bool]:
+    """Connect to the model and name it. Also tells whether it runs in this process."""
+    spec = spec or environment_spec() or default
+    embedded = kind_of(spec) == "hf"
+    # --concurrency counts examples. A server's own limit on requests must not hold them back.
+    model = connect(spec, concurrency=None if embedded or at_once <= CONCURRENCY else at_once)
+    err.print(f"Model: {model.info.name}{' (embedded)' if embedded else ''}", style="dim")
+    return model, embedded
+
+
+def needs_model(step: Step[..., Any]) -> bool:
+    """Whether a step in it has no model, neither its own nor one that is configured."""
+    parts = step.parts().values()
+    return configured() is None and not (parts and all(part.lm for part in parts))
+
+
+def model_server(spec: str | None) -> LM | None:
+    """The model, if it is on a server. Unlike `open_lm`, this does not need that to be up yet."""
+    spec = spec or environment_spec()
+    return connect(spec) if spec and kind_of(spec).startswith("http") else None
