@@ -3,6 +3,7 @@
 Error
 ├── DefinitionError     a step, template or stack of strategies that cannot work
 ├── DataError           a file, folder or value that cannot be used
+│   └── IndexUnusable   an index is damaged, or its documents are gone
 ├── MissingExtra        a dependency that is not installed
 ├── ParseError          the model's reply is not a value of the output type
 ├── Cancelled           the caller gave up
@@ -29,6 +30,10 @@ class DefinitionError(Error):
 
 class DataError(Error):
     """A data file, an index or a saved program is missing, malformed or past a limit."""
+
+
+class IndexUnusable(DataError):
+    """An index is damaged, or its documents are gone. No question is at fault."""
 
 
 class MissingExtra(Error):

@@ -53,7 +53,11 @@ class Build:
         if self.ray is not None:
             check_address(self.ray)  # Before the hours that reading may take.
         files = Files(self.recipe) if passages is None else None
-        with writing(self.folder), tempfile.TemporaryFile(dir=self.folder) as spool:
+        private = files is not None and not self.folder.exists() and files.private
+        with (
+            writing(self.folder, private=private),
+            tempfile.TemporaryFile(dir=self.folder) as spool,
+        ):
             manifest = read_manifest(self.folder)
             if replacing is not None and (manifest is None or manifest.recipe != replacing):
                 raise DataError(f"Another build has just changed {self.folder}. Update it again.")

@@ -18,7 +18,13 @@ from promptflow_icl.files import PathLike
 from promptflow_icl.index.corpus import Corpus
 from promptflow_icl.index.embedders import EmbedderSpec, load_embedder
 from promptflow_icl.index.embedding import TextEmbedder
-from promptflow_icl.index.manifest import MANIFEST, Manifest, Report, require_manifest
+from promptflow_icl.index.manifest import (
+    MANIFEST,
+    Manifest,
+    Report,
+    read_manifest,
+    require_manifest,
+)
 from promptflow_icl.index.moving import check_sources, locate_sources
 from promptflow_icl.index.recipe import Recipe
 from promptflow_icl.index.rerank import Reranker
@@ -96,16 +102,22 @@ class Index:
     ) -> Index:
         """Index files and folders, a recipe, or passages, reusing what an index at `path` has.
 
-        Options override a recipe's. `reranker=None` turns reranking off. With `ray`, "local" or
-        a cluster's address, Ray's workers embed.
+        Options override a recipe's, or else that index's. `reranker=None` turns reranking off.
+        With `ray`, "local" or a cluster's address, Ray's workers embed.
         """
         from promptflow_icl.index.building import Build
+        from promptflow_icl.index.snapshot import embedder_of
 
         paths, passages = _paths_or_passages(sources)
+        folder = Path(path).expanduser().resolve()
+        recipe = Recipe(sources=[str(source) for source in paths])
         if len(paths) == 1 and paths[0].suffix.lower() == ".toml" and not paths[0].is_dir():
             recipe = Recipe.read(paths[0])
-        else:
-            recipe = Recipe(sources=[str(source) for source in paths])
+        elif old := read_manifest(folder):
+            if passages == () and old.recipe.sources and old.passages:
+                raise DataError(f"There is nothing to index. {folder} is unchanged.")
+            recipe = old.recipe.model_copy(update={"sources": recipe.sources})
+            embedder = embedder_of(folder, old, None, device) if embedder is None else embedder
         model = load_embedder(recipe.embedder if embedder is None else embedder, device)
         options = {
             "sources": [_absolute(Path(source)) for source in recipe.sources],
@@ -115,7 +127,6 @@ class Index:
         }
         if isinstance(reranker, str) and reranker and Path(reranker).is_dir():
             options["reranker"] = str(Path(reranker).resolve())
-        folder = Path(path).expanduser().resolve()
         report = Build(folder, Recipe.checked(options, "Options"), model, device, ray).run(passages)
         index = cls(_Folder(folder, None if model.kind == "model" else model, device))
         index.report = report
@@ -229,7 +240,7 @@ def _paths_or_passages(sources: Any) -> tuple[list[Path], Iterable[Passage] | No
     rest = iter(sources)
     first = list(itertools.islice(rest, 1))
     if not (first and isinstance(first[0], str | os.PathLike)):
-        return [], itertools.chain(first, rest)
+        return [], itertools.chain(first, rest) if first else ()
     paths = [*first, *rest]
     if not all(isinstance(path, str | os.PathLike) and os.fspath(path) for path in paths):
         raise DataError("Give all paths or all Passages, and no empty path.")

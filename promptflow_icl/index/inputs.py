@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from stat import S_IROTH
 from typing import IO
 
-from promptflow_icl.errors import DataError
+from promptflow_icl.errors import DataError, IndexUnusable
 from promptflow_icl.index.chunk import Chunk, Skipped
 from promptflow_icl.index.chunking import Fit, split_passage
 from promptflow_icl.index.manifest import Manifest
@@ -31,13 +32,19 @@ class Files:
         found = Counter(place for file in self._files for place in (file.path, *file.path.parents))
         self.counts = [found[root] for root in roots]
 
+    @property
+    def private(self) -> bool:
+        """Whether other users cannot read some of them, and so must not read a copy."""
+        places = {*self._sources, *(p for f in self._files for p in (f.path, f.path.parent))}
+        return any(place.exists() and not place.stat().st_mode & S_IROTH for place in places)
+
     def compare(self, folder: Path, old: Manifest | None, stored: dict[str, StoredFile]) -> bool:
         """Note what the old index has of these files, and tell whether it has just them."""
         if old is not None:
             had = dict(zip(locate_sources(folder, old, stored), old.files, strict=False))
             for source, count in zip(self._sources, self.counts, strict=True):
                 if not count and (had.get(str(source)) or (old.passages and not self._files)):
-                    raise DataError(
+                    raise IndexUnusable(
                         f"{source} has no files to index. Is its drive mounted? The index is "
                         "unchanged. If they are gone for good, build without this source."
                     )

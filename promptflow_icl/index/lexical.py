@@ -8,11 +8,12 @@ import re
 import tempfile
 import unicodedata
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from promptflow_icl.errors import needs_extra
+from promptflow_icl.index.manifest import damaged
 from promptflow_icl.plain import encodable
 from promptflow_icl.types import Passage
 
@@ -129,7 +130,8 @@ class Lexical:
 
     def __init__(self, folder: Path) -> None:
         # tantivy makes a lock file even to read. Through links, the index may be read-only.
-        with ExitStack() as stack:
+        self._home = folder.parent.parent
+        with self._reading(), ExitStack() as stack:
             if not os.access(folder, os.W_OK):
                 links = stack.enter_context(tempfile.TemporaryDirectory())
                 for file in set(folder.iterdir()) - set(folder.glob("*.lock")):
@@ -140,11 +142,22 @@ class Lexical:
             self._schema, self._searcher = index.schema, index.searcher()
         self.idf("")  # tantivy opens some files only at the first query.
 
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            # tantivy panics on damaged bytes, with an error that is no Exception and has no module.
+            if isinstance(error, ValueError) or type(error).__name__ == "PanicException":
+                raise damaged(self._home, error) from error
+            raise
+
     def __len__(self) -> int:
         return self._searcher.num_docs
 
     def idf(self, term: str) -> float:
-        having = self._searcher.doc_freq("text", term)
+        with self._reading():
+            having = self._searcher.doc_freq("text", term)
         return math.log(1 + (len(self) - having + 0.5) / (having + 0.5))
 
     def search(self, text: str, k: int, conditions: Conditions) -> list[tuple[int, float]]:
@@ -165,7 +178,8 @@ class Lexical:
     def rows(self, conditions: Conditions) -> list[int]:
         """The rows that meet all the conditions."""
         query = self._all(conditions)
-        counted: Any = self._searcher.search(query, 1)
+        with self._reading():
+            counted: Any = self._searcher.search(query, 1)
         return [row for row, _ in self._best(query, counted.count)]
 
     def _all(self, conditions: Conditions) -> Query:
@@ -174,6 +188,7 @@ class Lexical:
 
     def _best(self, query: Query, k: int) -> list[tuple[int, float]]:
         k = min(k, len(self))
-        hits = self._searcher.search(query, k, count=False).hits if k > 0 else []
-        rows: list[Any] = self._searcher.fast_field_values("row", [place for _, place in hits])
+        with self._reading():
+            hits = self._searcher.search(query, k, count=False).hits if k > 0 else []
+            rows: list[Any] = self._searcher.fast_field_values("row", [at for _, at in hits])
         return [(row, score) for row, (score, _) in zip(rows, hits, strict=True)]

@@ -16,7 +16,7 @@ from typing import Literal
 import filelock
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from promptflow_icl.errors import DataError
+from promptflow_icl.errors import DataError, IndexUnusable
 from promptflow_icl.files import check_version, naming, parse_json, read_text, write_text
 from promptflow_icl.index.chunk import Skipped
 from promptflow_icl.index.embedding import Kind, Role
@@ -88,8 +88,10 @@ def require_manifest(folder: Path) -> Manifest:
     raise DataError(f"{folder} holds no index. Build one: icl index build SOURCE --out {folder}")
 
 
-def damaged(folder: Path, cause: object) -> DataError:
-    return DataError(f"The index in {folder} is damaged ({cause}). Delete it and build it again.")
+def damaged(folder: Path, cause: object) -> IndexUnusable:
+    return IndexUnusable(
+        f"The index in {folder} is damaged ({cause}). Delete it and build it again."
+    )
 
 
 def refuse_links(path: Path) -> None:
@@ -101,7 +103,7 @@ def refuse_links(path: Path) -> None:
 
 
 @contextmanager
-def writing(folder: Path) -> Iterator[None]:
+def writing(folder: Path, *, private: bool) -> Iterator[None]:
     """Be the folder's one writer. On the way in and out, remove states that nothing names."""
     with naming(folder):
         names = [entry.name for entry in folder.iterdir()] if folder.exists() else []
@@ -110,7 +112,7 @@ def writing(folder: Path) -> Iterator[None]:
         read_manifest(folder)
         for name in (_LOCK, JOURNAL):
             refuse_links(folder / name)
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(0o700 if private else 0o777, parents=True, exist_ok=True)
         try:
             lock = filelock.FileLock(folder / _LOCK).acquire(timeout=2)
         except filelock.Timeout:

@@ -5,18 +5,25 @@ import os
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 from stat import S_ISDIR, S_ISLNK
 
 from promptflow_icl.errors import DataError, needs_extra
-from promptflow_icl.files import naming
+from promptflow_icl.files import naming, read_text
 from promptflow_icl.index.chunk import Skipped
 from promptflow_icl.plain import SURROGATE
 
 with needs_extra("An index"):
-    from dulwich.ignore import IgnoreFilter, IgnoreFilterManager, read_ignore_patterns
+    from dulwich.config import StackedConfig
+    from dulwich.ignore import (
+        IgnoreFilter,
+        IgnoreFilterManager,
+        default_user_ignore_filter_path,
+        read_ignore_patterns,
+    )
 
 logging.getLogger("dulwich").addHandler(logging.NullHandler())
 
@@ -57,7 +64,7 @@ def find_files(sources: Sequence[Path]) -> tuple[list[SourceFile], list[Skipped]
         base = common or (root if len(roots) == 1 and root.is_dir() else root.parent)
         found = list(_walk(root, roots)) if root.is_dir() else [(root, _unreadable(root))]
         if not found and any(root.iterdir()):
-            found = [(root, "all that it holds is hidden, ignored by git, or an index.")]
+            found = [(root, "all that it holds is hidden, ignored by git, an index or a run.")]
         for path, reason in found:
             name = path.relative_to(base).as_posix()
             if SURROGATE.search(name):
@@ -98,7 +105,7 @@ def _walk(root: Path, roots: list[Path]) -> Iterator[tuple[Path, str]]:
                 raise
             yield folder, "cannot be listed" + str(error).removeprefix(str(folder))
             continue
-        if "icl-index.json" in modes:
+        if "icl-index.json" in modes or ("run.json" in modes and _is_run(folder / "run.json")):
             continue
         is_beir = "corpus.jsonl" in modes or "corpus.jsonl.gz" in modes
         for name in seen:
@@ -115,6 +122,13 @@ def _walk(root: Path, roots: list[Path]) -> Iterator[tuple[Path, str]]:
                 yield path, _unreadable(path)
 
 
+def _is_run(settings: Path) -> bool:
+    """A run's records hold users' questions and their expected answers, which are no documents."""
+    with suppress(DataError):
+        return settings.is_file() and '"format": "promptflow_icl' in read_text(settings, 10**7)[:50]
+    return False
+
+
 def _unreadable(path: Path) -> str:
     if not path.is_file():
         return "not a regular file."
@@ -125,7 +139,9 @@ class _Ignores(IgnoreFilterManager):
     """Git's rules, from each .gitignore at or below `top`."""
 
     def __init__(self, top: Path) -> None:
-        super().__init__(str(top), [_rules(top / ".git/info/exclude")], ignorecase=False)
+        users = Path(default_user_ignore_filter_path(StackedConfig.default())).expanduser()
+        files = [users, top / ".git/info/exclude"] if (top / ".git").exists() else []
+        super().__init__(str(top), list(map(_rules, files)), ignorecase=False)
         self.top = top
 
     def __contains__(self, path: Path) -> bool:

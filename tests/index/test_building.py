@@ -375,3 +375,43 @@ def test_a_full_disk_is_one_error_and_leaves_the_old_index(tmp_path, processes, 
     assert len(list(tmp_path.glob("state-*"))) == 1
     index.update(edition("new"))
     assert_whole(tmp_path)
+
+
+def test_building_into_an_index_keeps_its_options_and_vectors(tmp_path, monkeypatch):
+    monkeypatch.setattr(embedders._Given, "kind", "model")
+    monkeypatch.setattr(embedders, "_shared_model", lambda *_: embedders._Given(WordEmbedder()))
+    for name in ("a.txt", "b.txt"):
+        (tmp_path / name).write_text(f"The text of {name}")
+    options = {"embedder": "mine", "reranker": None, "chunk_tokens": 20}
+    before = Index.build(tmp_path / "a.txt", tmp_path / "index", **options).recipe
+    after = Index.build([tmp_path / "a.txt", tmp_path / "b.txt"], tmp_path / "index")
+    assert after.recipe == before.model_copy(update={"sources": after.recipe.sources})
+    assert (after.report.passages, after.report.embedded) == (2, 1)
+
+
+def test_a_pattern_that_matches_no_file_does_not_empty_an_index(tmp_path):
+    (tmp_path / "a.txt").write_text("Apples")
+    index = build(tmp_path / "a.txt", tmp_path / "index")
+    with pytest.raises(DataError, match="nothing to index"):
+        build(tmp_path.glob("*.md"), tmp_path / "index")
+    assert len(index) == 1
+
+
+def test_the_index_of_a_private_file_is_private(tmp_path):
+    (tmp_path / "a.txt").write_text("Apples")
+    (tmp_path / "a.txt").chmod(0o600)
+    assert not build(tmp_path / "a.txt", tmp_path / "index").path.stat().st_mode & 0o077
+
+
+@pytest.mark.parametrize("suffix", ["fast", "idx", "term"])
+def test_changed_bytes_in_the_bm25_files_never_escape_as_a_panic(tmp_path, suffix):
+    [file] = build(edition("old"), tmp_path).path.rglob(f"*.{suffix}")
+    whole, refused = file.read_bytes(), 0
+    for start in range(0, len(whole), len(whole) // 12):
+        changed = bytes(255 - byte for byte in whole[start : start + 16])
+        file.write_bytes(whole[:start] + changed + whole[start + 16 :])
+        try:
+            Index.open(tmp_path, embedder=WordEmbedder()).search("old item7 of 200")
+        except DataError as error:
+            refused += "is damaged" in str(error)
+    assert refused

@@ -11,6 +11,7 @@ from promptflow_icl.errors import DataError, DefinitionError, LMError, LMUnavail
 from promptflow_icl.index.embedders import load_embedder
 from promptflow_icl.index.index import Index
 from promptflow_icl.lm.connect import connect
+from promptflow_icl.testing import FakeLM
 from promptflow_icl.types import Passage
 from tests.helpers import WordEmbedder
 from tests.index.helpers import build, edition
@@ -169,3 +170,12 @@ def test_real_vllm_embeds_an_index(tmp_path):
         assert "Kittens" in found.text
         corpus = build([Passage(text="Kittens purr."), long], tmp_path / "memory", url).corpus()
         assert corpus.dense(corpus.embed_query(long.text), 1) == [(1, pytest.approx(1, abs=0.01))]
+
+
+def test_an_index_that_a_server_embedded_can_be_asked(server, command, monkeypatch):
+    monkeypatch.setattr("promptflow_icl.assistant.assistant.Reranker", lambda: None)
+    monkeypatch.setattr("promptflow_icl.cli.assistant.open_lm", lambda *_: (FakeLM("no"), True))
+    build([Passage(text="Green tea is steeped for three minutes.")], "index", server.url)
+    ask = command("ask", "index", "Is green tea steeped?")
+    assert ask("") == 1 and "--embedder" in ask.err
+    assert ask(f"--embedder {server.url}") == 0 and "three minutes" in ask.out

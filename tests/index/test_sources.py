@@ -3,8 +3,10 @@ from pathlib import Path
 
 import pytest
 
+import promptflow_icl as icl
 from promptflow_icl.errors import DataError
 from promptflow_icl.index.sources import find_files
+from tests.helpers import ask, pairs
 
 
 def make(root, *names, **contents):
@@ -142,3 +144,16 @@ def test_an_unlistable_folder_is_named_or_an_error_if_it_is_the_source(
     assert "Permission denied" in skipped.reason
     with pytest.raises(DataError, match="Permission denied"):
         find_files([tmp_path / "locked"])
+
+
+def test_runs_and_what_the_user_s_own_git_rules_ignore_are_left_out(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    for folder in ("git", "docs/.git"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "git/ignore").write_text("private.md\n")
+    for name in ("private.md", "public.md", "run.json"):
+        (tmp_path / "docs" / name).write_text("{}")
+    with icl.using(icl.testing.FakeLM("a")):
+        icl.evaluate(ask, pairs("b"), out=tmp_path / "docs/runs/first")
+    assert [file.name for file in find_files([tmp_path / "docs"])[0]] == ["public.md", "run.json"]

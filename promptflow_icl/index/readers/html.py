@@ -20,6 +20,7 @@ _BLOCKS = {
     *("figcaption", "figure", "footer", "header", "hr", "main", "ol", "p", "section", "summary"),
     *("table", "ul", *HEADINGS),
 }
+_STRUCK = {"del", "s", "strike"}
 _UNSEEN = {"head", "script", "style", "template", "svg", "iframe", "annotation"}
 
 
@@ -43,6 +44,17 @@ def sections(root: HtmlElement, without: Container[HtmlElement] = ()) -> list[Se
     writer.element(root)
     writer.close_section()
     return writer.sections
+
+
+def _label_cells(table: HtmlElement) -> None:
+    """Each value gets its column's name: a table may be cut, and small models cannot count bars."""
+    header, *rows = table.xpath("tr | */tr") or [[]]
+    names = [" ".join(cell.text_content().split()) for cell in header if cell.tag == "th"]
+    if len(names) == len(header) > 1:
+        for row in (row for row in rows if len(row) == len(names)):
+            for name, cell in zip(names, row, strict=True):
+                if 0 < len(name) <= 40 and cell.text_content().strip():
+                    cell.text = f"{name}: {cell.text or ''}"
 
 
 class _Writer:
@@ -76,6 +88,12 @@ class _Writer:
         elif tag in ("td", "th") and element.getprevious() is not None:
             self.gap = self.gap or " "
             self.marker += "| "
+        elif tag == "table":
+            _label_cells(element)
+        elif tag in _STRUCK and not self.in_heading and (element.text or "").strip():
+            # Without Markdown's marks for it, what is struck out would read as true.
+            self.words(f"~~{element.text_content().strip()}~~")
+            return
         elif tag == "ol":
             start = element.get("start", "")
             first = int(start) if start.isdecimal() and len(start) < 10 else 1

@@ -1,5 +1,6 @@
 """PDF and Word files."""
 
+import io
 import re
 import zipfile
 from contextlib import closing
@@ -8,6 +9,7 @@ from typing import Any
 
 import mammoth
 import pypdfium2
+from lxml import etree
 
 from promptflow_icl.errors import DataError
 from promptflow_icl.index.readers import html
@@ -17,6 +19,9 @@ MAX_PAGES = 20_000
 MAX_UNPACKED_MEGABYTES = 30
 
 _PROGRAMS_OWN_TITLE = re.compile(r"(?i)untitled|^microsoft |^powerpoint |^about:|\.[a-z]{3,4}$")
+_XML_PARTS = (".xml", ".rels")
+_WORD_NAMESPACE = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
+_HIDDEN_RUNS = "//w:r[w:rPr/w:vanish[not(@w:val = '0' or @w:val = 'false' or @w:val = 'off')]]"
 _WORD_STYLES = """
 p[style-name='Title'] => h1.docx-title:fresh
 p[style-name='Source Code'] => pre:separator('\\n')
@@ -78,9 +83,9 @@ def read_docx(path: Path) -> Outline:
         if file.read(4) == b"\xd0\xcf\x11\xe0":
             raise DataError("encrypted, or an old .doc file. Save it as .docx, with no password.")
         try:
-            _check_unpacked_size(zipfile.ZipFile(file))
+            _check_unpacked_size(archive := zipfile.ZipFile(file))
             converted = mammoth.convert_to_html(
-                file,
+                _without_hidden_text(archive),
                 style_map=_WORD_STYLES,
                 include_embedded_style_map=False,
                 convert_image=lambda image: [],
@@ -92,9 +97,21 @@ def read_docx(path: Path) -> Outline:
     return Outline(html.sections(html.parse(converted.value)))
 
 
+def _without_hidden_text(archive: zipfile.ZipFile) -> io.BytesIO:
+    """A copy without pictures, and without the text that Word hides: mammoth would show it."""
+    with zipfile.ZipFile(copy := io.BytesIO(), "w") as kept:
+        for name in (name for name in archive.namelist() if name.endswith(_XML_PARTS)):
+            if b"vanish" in (content := archive.read(name)):
+                root = etree.fromstring(content, etree.XMLParser(resolve_entities=False))
+                for run in root.xpath(_HIDDEN_RUNS, namespaces={"w": _WORD_NAMESPACE}):
+                    run.clear()
+                content = etree.tostring(root)
+            kept.writestr(name, content)
+    return copy
+
+
 def _check_unpacked_size(archive: zipfile.ZipFile) -> None:
-    # Pictures are never unpacked.
-    size = sum(part.file_size for part in archive.infolist() if part.filename.endswith(".xml"))
+    size = sum(part.file_size for part in archive.infolist() if part.filename.endswith(_XML_PARTS))
     if size > MAX_UNPACKED_MEGABYTES * 10**6:
         raise DataError(
             f"too large: it unpacks to {size / 10**6:,.0f} MB, "

@@ -31,6 +31,7 @@ _TEXT = (
     *("paragraph_text", "context", "abstract"),
 )
 _PROSE = (*_TEXT, "summary", "description")
+_NAME = ("headline", "subject", "name")
 _ID = ("id", "doc_id", "docid", "pid")
 _HREF = re.compile(r'<a href="([^"]*)"')
 _LABEL_CHARS = 200
@@ -131,7 +132,13 @@ def _record_chunks(record: dict[str, Any], name: str, number: int, fit: Fit) -> 
     if isinstance(text, str):
         # A paper's abstract is searched with its body.
         beside = [key for key in _spellings(tuple(fields), _PROSE) if isinstance(fields[key], str)]
-        text = "\n\n".join([*(fields[key] for key in beside if fields[key] not in text), text])
+        # In an FAQ the answer is content. In a data set it is a label, which stands in the text.
+        if (answer := _column(fields, ("answer",))) and _as_text(fields[answer]) not in text:
+            beside += _spellings(tuple(fields), ("question", "answer"))
+        parts = (_as_text(fields[key]) for key in beside)
+        text = "\n\n".join([*(part for part in parts if part not in text), text])
+        if not title and (named := _column(fields, _NAME)):
+            title = fields[named]
     linked = fields.pop("text_with_links", None)
     if isinstance(fields.get("metadata"), dict):
         fields = fields.pop("metadata") | fields

@@ -85,7 +85,8 @@ def _is_named_as_furniture(element: HtmlElement) -> bool:
     tag, classes = element.tag, element.get("class", "").split()
     if element.get("hidden") is not None or not _MARKS.isdisjoint(classes):
         return True
-    if tag in ("header", "footer", "aside"):
+    # An aside with no link is a note or a warning, and no sidebar.
+    if tag in ("header", "footer") or (tag == "aside" and element.find(".//a") is not None):
         in_article = element.xpath("ancestor::*[self::article|self::main|self::section or @role]")
         return not in_article and not (tag == "header" and element.xpath(".//h1[not(a)]"))
     if tag not in ("div", "ul", "ol", "table", "td"):

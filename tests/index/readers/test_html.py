@@ -11,7 +11,7 @@ LINKS = "<a href='a'>Home</a> <a href='b'>Shop</a> <a href='c'>Blog</a>"
     [
         f"<p>Sign in</p><main>{ARTICLE}<nav>Next</nav></main><p>Legal</p>",
         f"<p>Sign in</p><article>{ARTICLE}</article>",
-        f"<header>Site</header>{ARTICLE}<aside>Ads</aside><footer>Legal</footer>",
+        f"<header>Site</header>{ARTICLE}<aside>{LINKS}</aside><footer>Legal</footer>",
         f"<div>{LINKS}</div>{ARTICLE}<div class='cookie-banner'>Accept</div>",
         f"<div class='sidebar'><form>{ARTICLE}</form></div><script>alert(1)</script>",
         f"</body></html>{ARTICLE}<!-- note --><p hidden>Unseen</p>",
@@ -54,3 +54,14 @@ def test_a_page_inside_an_unclosed_heading_is_read_as_text(read):
     chunks = read("a.html", "<h1>Tea" + "<div>Steep it for three minutes.</div>" * 50)
     assert {chunk.passage.title for chunk in chunks} == {"a"}
     assert sum(chunk.passage.text.count("Steep") for chunk in chunks) == 50
+
+
+def test_a_note_beside_the_text_stays_and_what_is_struck_out_is_marked(read):
+    [chunk] = read("a.html", f"{ARTICLE}<aside>It costs <del>50</del> 40.</aside>")
+    assert chunk.passage.text.endswith("It costs ~~50~~ 40.")
+
+
+def test_each_piece_of_a_long_table_names_its_columns(read):
+    rows = "".join(f"<tr><td>plan{n}<td>{n}<td>{10 * n}" for n in range(99))
+    *_, last = read("a.html", f"<table><tr><th>Plan<th>Monthly<th>Yearly{rows}</table>")
+    assert last.passage.text.endswith("Plan: plan98 | Monthly: 98 | Yearly: 980")

@@ -25,7 +25,7 @@ def test_markdown_keeps_title_headings_and_front_matter(read):
         ("![Logo](a.png) ![Sales fell in May](b.png)", "my notes: Sales fell in May"),
         ("<Response>\nstays", "my notes: <Response> stays"),
         ("!!! note\n    See [it](a.md).", "my notes: Note\n\nSee it."),
-        ("| a | b |\n|-|-|\n| 1 | 2 |", "my notes: a | b\n1 | 2"),
+        ("| a | b |\n|-|-|\n| 1 | 2 |", "my notes: a | b\na: 1 | b: 2"),
         ("3. x\n4. y\n   - z", "my notes: 3. x\n4. y\n  - z"),
         ("---\nnot: [yaml\n\n---\nText", "my notes: not: [yaml\n\nText"),
         ("---\na: &x [1]\nb: *x\n\n---\nText", "my notes: a: &x [1] b: *x\n\nText"),

@@ -83,3 +83,9 @@ LOCK = f"/Encrypt<</Filter/Standard/V 1/R 2/P -4/O({'o' * 32})/U({'u' * 32})>>/I
 def test_an_unreadable_file_gives_its_reason(read, name, content, reason):
     with pytest.raises(DataError, match=reason):
         read(name, content())
+
+
+def test_what_word_hides_is_left_out_and_what_it_strikes_out_is_marked(read):
+    marks = {"Fee ": '<w:vanish w:val="0"/>', "100": "<w:strike/>", "margin": "<w:vanish/>"}
+    runs = "".join(f"<w:r><w:rPr>{m}</w:rPr><w:t>{text}</w:t></w:r>" for text, m in marks.items())
+    assert read("a.docx", docx(f"<w:p>{runs}</w:p>"))[0].passage.text == "Fee ~~100~~"

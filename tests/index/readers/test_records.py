@@ -148,3 +148,18 @@ def test_a_huge_value_is_not_copied_into_every_piece(read):
     first, *rest = read("a.jsonl", lines({"text": "word " * 500, "html": "x" * 20_000, "n": 1}))
     assert set(first.passage.metadata) == {"html", "n"}
     assert rest and all(chunk.passage.metadata == {"n": 1} for chunk in rest)
+
+
+@pytest.mark.parametrize(
+    ("table", "searched"),
+    [
+        ("question,answer,context\nWhen?,In May.,Billing", "When?\n\nIn May.\n\nBilling"),
+        ("question,answer,context\nWhen?,May,It is in May.", "It is in May."),
+        ("Subject,from,body\nRefund,Ann,It is late.", "Refund: It is late."),
+        ("id,Page-Content\n1,It is late.", "It is late."),
+    ],
+)
+def test_a_subject_and_an_faq_s_answer_are_searched_but_a_data_set_s_labels_are_not(
+    read, table, searched
+):
+    assert str(read("a.csv", table)[0].passage) == searched
