@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
+from promptflow_icl.display import ShownAsText
 from promptflow_icl.types import Passage
 
 MAX_QUESTION = 10_000  # Characters.
@@ -47,7 +48,7 @@ class Citation:
 
 
 @dataclass(frozen=True)
-class Answer:
+class Answer(ShownAsText):
     """`answer` is None where the documents do not hold one. Then `nearest` offers passages."""
 
     answer: str | None

@@ -1,7 +1,7 @@
 """How results show on a terminal and in a notebook. rich's tables load only when one is shown."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import rich
 
@@ -14,6 +14,13 @@ class Shown:
 
     def _ipython_display_(self) -> None:
         rich.print(self)
+
+
+class ShownAsText:
+    """A notebook shows it as `str` gives it."""
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
 
 
 def table(headings: Iterable[object], rows: Iterable[Iterable[object]]) -> "Table":

@@ -14,7 +14,7 @@ from promptflow_icl.assistant.conversation import Exchange
 from promptflow_icl.assistant.documents import Documents, open_documents
 from promptflow_icl.assistant.evidence import Evidence, is_about, weigh
 from promptflow_icl.assistant.near_miss import as_asked
-from promptflow_icl.assistant.prose import is_latin, names
+from promptflow_icl.assistant.prose import is_latin, keywords, names
 from promptflow_icl.assistant.questions import asks_how, is_small_talk, leans, points, wants_phrase
 from promptflow_icl.assistant.support import Supported, is_refusal
 from promptflow_icl.core.define import program
@@ -102,17 +102,16 @@ class Assistant:
         instruction = f"{self.instruction}\n{instruction}".strip()
         answer = Answer(None)
         if not is_small_talk(question):
-            answer = self._answered(self.find(question.strip(), exchanges), instruction)
+            answer = self._answered(question, self.find(question.strip(), exchanges), instruction)
         say(answer.text)
         return answer
 
     __call__ = ask
 
-    def _answered(self, found: Found, instruction: str) -> Answer:
+    def _answered(self, question: str, found: Found, instruction: str) -> Answer:
         nearest = tuple(each.citation() for each in found.evidence)
         declined = Answer(None, nearest=nearest, query=found.query)
-        is_far = not found.evidence or found.score < self.min_score - _DOUBTFUL
-        if is_far or self._is_near_miss(found):
+        if not self._may_hold_answer(found) or self._is_near_miss(question, found):
             return declined
         with within(instruction=instruction):
             if self.extract and current_lm().info.mode != "chat":
@@ -123,13 +122,21 @@ class Assistant:
                 answer = self._written(found, instruction)
         return answer or declined
 
-    def _is_near_miss(self, found: Found) -> bool:
+    def _may_hold_answer(self, found: Found) -> bool:
+        if not found.evidence:
+            return False
+        # A reader finds some length of time in any passage, so a doubtful one must share a word.
+        shares = keywords(found.query) & keywords(str(found.evidence[0].passage))
+        return found.score >= self.min_score - (_DOUBTFUL if shares else 0)
+
+    def _is_near_miss(self, question: str, found: Found) -> bool:
         """To the judge, "sick" is as near to "parental" as "big" is to "large"."""
         # flan-t5 was trained on entailment. Small decoders only guess, and large ones need no help.
         if current_lm().info.mode != "seq2seq" or asks_how(found.query):
             return False
         sentence = found.evidence[0].citation().quote
-        if swapped := as_asked(sentence, found.query, [each.passage for each in found.evidence]):
+        # The user's own words: a follow-up's query may have gained the old topic's kind.
+        if swapped := as_asked(sentence, question, [each.passage for each in found.evidence]):
             with suppress(ParseError):
                 return is_latin(swapped) and not self.entails(sentence, swapped)
         return False

@@ -17,7 +17,7 @@ from promptflow_icl.types import Message, Passage
 Exchange = tuple[str, str]
 
 _MESSAGES = TypeAdapter(list[Message])
-_TURN_CHARACTERS, _REMEMBERED, _TOPIC_WORDS = 200, 6, 10
+_TURN_CHARACTERS, _REMEMBERED, _TOPIC_WORDS, _SHORT = 200, 6, 10, 3
 
 
 def read_history(history: Sequence[Message | Mapping[str, str]]) -> tuple[str, list[Exchange]]:
@@ -51,7 +51,9 @@ def is_faithful(rewritten: str, question: str, conversation: str) -> bool:
     """Whether it keeps the question, and adds only what was said before."""
     old, new = keywords(question), keywords(rewritten)
     said = keywords(conversation)
-    keeps = 2 * len(old & new) >= len(old) - 1 and names(question) <= new
+    # In a short follow-up, such as "And sick leave?", each new word is its point.
+    needed = names(question) | (old - said if len(old) <= _SHORT else set())
+    keeps = 2 * len(old & new) >= len(old) - 1 and needed <= new
     invents = names(rewritten) - old - said or len(new - old - said) > 1
     return keeps and not invents and bool((new - old) & said) and len(new) <= len(old) + 8
 

@@ -5,7 +5,16 @@ from collections.abc import Sequence
 
 from promptflow_icl.answer import Citation
 from promptflow_icl.assistant.evidence import Evidence, closest
-from promptflow_icl.assistant.prose import Span, keywords, names, sentence_ends, word_pairs
+from promptflow_icl.assistant.prose import (
+    Span,
+    is_english,
+    keywords,
+    names,
+    negated,
+    sentence_ends,
+    sentences,
+    word_pairs,
+)
 
 _REFUSAL = re.compile(
     r"""(?ix) unanswerable
@@ -16,7 +25,8 @@ _REFUSAL = re.compile(
     | \b (?:is|are)(?:\ not|n't)\ (?:\w+ly\ )?(?:mentioned|stated|specified|provided|given)\b"""
 )
 _OTHER_LANGUAGE = re.compile(
-    r"(?i)language|translat|[^\W\x00-\x7f]|\b(?:arabic|chinese|czech|danish|dutch|finnish|french"
+    r"(?i)(?:same|user's|their|whose|which|my|'s) language|language (?:of|that|in)|translat"
+    r"|\b(?:arabic|chinese|czech|danish|dutch|finnish|french"
     r"|german|greek|hebrew|hindi|hungarian|indonesian|italian|japanese|korean|norwegian|polish"
     r"|portuguese|romanian|russian|spanish|swedish|thai|turkish|ukrainian|vietnamese|deutsch)\b"
 )
@@ -24,9 +34,11 @@ _OTHER_LANGUAGE = re.compile(
 _FORM = re.compile(
     r"(?im)^#+ .*|^\W*(?:step )?\d+[.):](?=\**\s+\S)|\[[\d, ]+\]|passages? \d+|\"\w+\":|```\w*|\*"
 )
+_SPELT = "two three four five six seven eight nine ten eleven twelve"
+_DIGITS = {word: str(number) for number, word in enumerate(_SPELT.split(), 2)}
 _NUMBER = re.compile(
-    r"(?i)(?<![a-z\d_])\d+(?:[.,]\d+)*|\b(?:eleven|twelve|\w{3,5}teen|hundred|thousand|[mb]illion"
-    r"|(?:twen|thir|for|fif|six|seven|eigh|nine)ty)\b"
+    rf"(?i)(?<![a-z\d_])\d+(?:[.,]\d+)*|\b(?:{'|'.join(_DIGITS)}|\w{{3,5}}teen|hundred|thousand"
+    r"|[mb]illion|(?:twen|thir|for|fif|six|seven|eigh|nine)ty)\b"
 )
 _ABOUT_THE_TEXT = keywords(
     "according answer based context documents following given mentioned passages provided says "
@@ -48,7 +60,13 @@ def is_refusal(text: str, passages: str = "") -> bool:
 
 
 def _numbers(text: str) -> set[str]:
-    return {n.lower().replace(",", "").removesuffix(".0") for n in _NUMBER.findall(text)}
+    found = (n.lower().replace(",", "").removesuffix(".0") for n in _NUMBER.findall(text))
+    return {_DIGITS.get(number, number) for number in found}
+
+
+def _asks_for_translation(instruction: str) -> bool:
+    is_foreign = any(c.isalpha() and not c.isascii() for c in instruction)
+    return bool(_OTHER_LANGUAGE.search(instruction)) or (is_foreign and not is_english(instruction))
 
 
 class Supported:
@@ -60,9 +78,12 @@ class Supported:
         self._known = keywords(self._passages)
         self._asked = keywords(query)
         self._given = keywords(f"{query} {instruction}")
-        self._numbers = _numbers(f"{self._passages} {query} {instruction}")
+        # Not the question's: a model likes to confirm a user's wrong figure.
+        self._numbers = _numbers(f"{self._passages} {instruction}")
+        texts = (each.passage.text for each in evidence)
+        self._sentences = [text[start:end] for text in texts for start, end in sentences(text)]
         self._share = _SHARE_IF_INSTRUCTED if instruction else _SHARE
-        self._translates = bool(_OTHER_LANGUAGE.search(instruction))
+        self._may_translate = _asks_for_translation(instruction)
         self._parts: list[str] = []
         self._rest = ""
         self._has_said_all = self.refused = False
@@ -115,35 +136,62 @@ class Supported:
         most = _MOST_HELD * (4 if "```" in self._rest else 1)
         self.ended = too_long or len(self._rest) > most
 
+    def _translates(self, claim: str) -> bool:
+        return self._may_translate and not is_english(claim)
+
+    def _misreads(self, claim: str) -> bool:
+        """It has the passages' words, but another sentence's figure or the opposite sense."""
+        # JSON has lost its keys, and with them what each figure is of.
+        numbers = set() if "{" in claim else _numbers(claim)
+        words = keywords(claim) - keywords(" ".join(_NUMBER.findall(claim)))
+        if not words and claim.strip().lower().startswith("yes"):
+            words = self._asked
+        shared = {sentence: words & keywords(sentence) for sentence in self._sentences}
+        nearest = max(shared, key=lambda sentence: len(shared[sentence]))
+        for number in numbers:
+            holding = [len(own) for sentence, own in shared.items() if number in _numbers(sentence)]
+            if holding and 2 * max(holding) < len(shared[nearest]):
+                return True
+        ours, theirs = (shared[nearest].isdisjoint(negated(text)) for text in (claim, nearest))
+        return ours != theirs
+
     def _invents(self, claim: str) -> bool:
         # In German, every noun would pass for a name.
-        named = names(claim.lower() if self._translates else claim) - self._known - self._given
+        named = (
+            names(claim.lower() if self._translates(claim) else claim) - self._known - self._given
+        )
         if any(not name.isdigit() for name in named) or _numbers(claim) - self._numbers:
             return True
         # A figure for "sick leave" is made up if the passages know only other kinds of leave.
         unmet = {word for word in self._asked - self._known if not word.isdigit()}
         pairs = word_pairs(claim) if _numbers(claim) else ()
-        return any(kind & unmet and thing & self._asked & self._known for kind, thing in pairs)
+        lent = any(kind & unmet and thing & self._asked & self._known for kind, thing in pairs)
+        return lent or self._misreads(claim)
 
     def _is_borne_out(self, claim: str, share: float) -> bool:
         words = {w for w in keywords(claim) - _ABOUT_THE_TEXT if len(w) > 2 and not w.isdigit()}
         if not (new := words - self._given) and not _numbers(claim):
             # It only says yes to the question's words, so those must be in the passages.
             new, share = words, _STRICT_SHARE
-        return self._translates or len(new & self._known) >= share * len(new)
+        return self._translates(claim) or len(new & self._known) >= share * len(new)
 
     def citations(self) -> tuple[Citation, ...]:
-        """For each part, the sentence that shares most with it, joined up by passage."""
+        """For each part and each of its figures, the sentence that shares most with it."""
         quoted: dict[int, list[Span]] = {}
         for part in self._parts:
             words, matches = keywords(part), []
             for rank, each in enumerate(self._evidence):
-                for start, end in closest(each.passage.text, words | self._given)[:3]:
-                    shared = words & keywords(each.passage.text[start:end])
-                    matches.append((len(shared - self._given), len(shared), -rank, -start, end))
-            new, _, rank, start, end = max(matches)
-            if new:
-                quoted.setdefault(-rank, []).append((-start, end))
+                for span in closest(each.passage.text, words | self._given)[:3]:
+                    sentence = each.passage.text[slice(*span)]
+                    shared = words & keywords(sentence)
+                    if new := shared - self._given:
+                        matches.append(((len(new), len(shared)), rank, span, _numbers(sentence)))
+            matches.sort(key=lambda match: match[0], reverse=True)
+            figures = _numbers(_FORM.sub("", part))
+            for place, (_, rank, span, held) in enumerate(matches):
+                if not place or figures & held:
+                    quoted.setdefault(rank, []).append(span)
+                    figures -= held
         return tuple(
             self._evidence[rank].citation((min(spans)[0], max(spans)[1]))
             for rank, spans in quoted.items()

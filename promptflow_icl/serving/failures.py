@@ -7,7 +7,14 @@ from dataclasses import dataclass
 
 from starlette.responses import JSONResponse
 
-from promptflow_icl.errors import ContextOverflow, DataError, LMError, LMUnavailable, ParseError
+from promptflow_icl.errors import (
+    ContextOverflow,
+    DataError,
+    IndexUnusable,
+    LMError,
+    LMUnavailable,
+    ParseError,
+)
 
 log = logging.getLogger("promptflow_icl.serving")
 
@@ -36,6 +43,9 @@ def reported(error: Exception) -> Failure:
     said, addresses = re.subn(r"https?://\S+", "the server", str(error))
     if isinstance(error, ContextOverflow):
         return Failure(400, "context_length_exceeded", said)
+    if isinstance(error, IndexUnusable):
+        log.warning("A request failed: %s", error)
+        return Failure(503, "index_unavailable", "The documents cannot be read. The log says why.")
     if isinstance(error, DataError):
         return Failure(400, "invalid_input", said)
     if isinstance(error, LMUnavailable) or (isinstance(error, LMError) and addresses):

@@ -331,3 +331,17 @@ def test_bootstrapped_demonstrations_are_saved_and_loaded_onto_another_assistant
         taught.save(tmp_path / "assistant.json")
         loaded = icl.Assistant(shelf(), judge=None).ask.load(tmp_path / "assistant.json")
         assert "Who directed Alien?" in str(loaded.prompt("Where was Michael Mann born?"))
+
+
+def test_a_rewriting_that_drops_the_follow_up_s_one_word_is_not_used():
+    history = turns("Where was Ridley Scott born?", "South Shields")
+    answer, _ = asked("And the director?", "Where was Ridley Scott born?", history, "seq2seq")
+    assert answer.query.startswith("And the director?")
+
+
+def test_a_near_miss_is_declined_in_a_conversation_too():
+    index = Shelf(Leave="Parental leave lasts 16 weeks.")
+    history = turns("How long does parental leave last?", "16 weeks")
+    replies = {"last?": "16 weeks", "sick leave lasts 16": "no"}
+    answer, _ = asked("How long does sick leave last?", replies, history, "seq2seq", index)
+    assert answer.answer is None

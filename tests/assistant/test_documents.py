@@ -74,7 +74,8 @@ def test_deleting_every_file_or_the_cache_leaves_no_text_and_no_stuck_assistant(
 
 
 def test_a_file_that_was_left_out_is_named_once(folder, recwarn):
-    (folder / "scan.pdf").write_bytes(b"not a PDF")
+    for name in ("logo.png", "scan.pdf"):
+        (folder / name).write_bytes(b"not a PDF")
     assistant = icl.Assistant(folder)
     assistant("Who directed Alien?")
     assert [str(each.message)[:21] for each in recwarn] == ["Not indexed: scan.pdf"]
@@ -108,3 +109,24 @@ def test_chat_follows_up_until_it_starts_afresh(cli):
         ("Where was Ridley Scott born?", "South Shields"),
         ("Is he a dog?", None),
     ]
+
+
+def test_a_folder_that_is_gone_is_an_error_and_costs_no_vectors(folder):
+    assistant, question = icl.Assistant(folder), "Who directed Alien?"
+    away = folder.rename(folder.with_name("away"))
+    with pytest.raises(icl.DataError, match="is gone"):
+        assistant(question)
+    away.rename(folder)
+    assert assistant(question).answer == "Ridley Scott"
+    assert assistant.index.index.report.embedded == 0
+
+
+def test_a_failed_update_leaves_the_index_as_it_was(folder, monkeypatch):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    assistant = icl.Assistant(folder)
+    (folder / "new.txt").write_text("Heat is a film.")
+    monkeypatch.setattr("promptflow_icl.index.building.write_lexical", full)
+    with pytest.warns(match="No space left"):
+        assert assistant("Who directed Alien?").answer == "Ridley Scott"

@@ -33,6 +33,7 @@ def test_the_embedded_default_answers_follows_up_changes_topic_and_declines(assi
     [
         ("How long does sick leave last?", True),
         ("What is the monthly fee?", True),
+        ("How long is the warranty?", True),
         ("What is the yearly fee?", False),
     ],
 )

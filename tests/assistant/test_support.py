@@ -43,6 +43,8 @@ def test_a_refusal_in_the_models_own_words_declines(reply):
         ("According to the provided passages, it lasts 16 weeks (Passage 1) [1, 2].", ""),
         ("## Parental Leave Process\n\n1. It lasts **16 weeks**.\n2. It pays 10,000 euros.", ""),
         ("Yes.", ""),
+        ("It takes five days.", ""),
+        ("The logs do not store personal information.", ""),
         ("If a timeout is not given, it takes 5 days.", ""),
         ("Call the client:\n\n```python\nc = hr.Client(timeout=10)\n```", ""),
         ("Leave:\n- The team lead approves it.\nPay:\n- The team lead approves it.", ""),
@@ -63,6 +65,13 @@ def test_a_good_reply_passes_whole(reply, instruction):
         ("It is approved by the team lead: Margaret.", ""),
         ("Parental leave lasts twenty weeks.", ""),
         ("52.", ""),
+        ("Parental leave lasts six weeks.", ""),
+        ("Parental leave lasts 5 days.", ""),
+        ("The logs store personal information.", ""),
+        ("It is not approved by the team lead.", ""),
+        ("You can have as much time off as you like.", "Use plain language."),
+        ("You can have as much time off as you like.", "You work at Café Müller."),
+        ("You can have as much time off as you like.", "Answer in the user's language."),
         ("It takes 10.5 days.", ""),
         ("```sh\npip install leave-pro --force\n```", ""),
         ("```\nclient.set_timeout(10)\n```", ""),
@@ -103,3 +112,15 @@ def test_an_echo_of_the_prompt_ends_the_answer():
 def test_a_thought_with_no_opening_tag_is_not_the_reply():
     reply = "Hmm, a hard one.\nLet me read.</think>It lasts 16 weeks."
     assert checked(reply) == "It lasts 16 weeks."
+
+
+def test_a_user_s_wrong_figure_is_not_confirmed():
+    question = "Does parental leave last 20 weeks? How long does parental leave last?"
+    assert "20" not in str(checked("Yes, parental leave lasts 20 weeks.", question=question))
+
+
+def test_a_sentence_with_figures_from_two_passages_cites_both():
+    index = Shelf(Leave="Parental leave lasts 16 weeks.", Days="Staff get 28 days of paid leave.")
+    with icl.using(FakeLM("Parental leave lasts 16 weeks, and staff get 28 days of paid leave.")):
+        answer = icl.Assistant(index, judge=None).ask("How long does parental leave last?")
+    assert {cited.title for cited in answer.citations} == {"Leave", "Days"}
