@@ -40,6 +40,7 @@ def run(
     min_score: Annotated[float, typer.Option(help="Raise it to decline more often.")] = 0.0,
     limit: Annotated[int | None, typer.Option(min=1, help="A random sample of N.")] = None,
     lm: flags.LMFlag = None,
+    embedder: flags.ServerFlag = None,
     load: flags.LoadFlag = None,
     folder: flags.OutFlag = None,
     as_json: flags.JsonFlag = False,
@@ -52,7 +53,9 @@ def run(
         raise icl.DefinitionError(
             f"Give questions with --data, or talk to it: icl chat {documents}"
         )
-    assistant = icl.Assistant(documents or ROOT / "indexes/sample-corpus", min_score=min_score)
+    path = documents or ROOT / "indexes/sample-corpus"
+    index = icl.Index.open(path, embedder=embedder) if embedder else path
+    assistant = icl.Assistant(index, min_score=min_score)
     ask: icl.Step[..., icl.Answer] = assistant.ask.load(load) if load else assistant.ask
     questions = icl.load_examples(data or ROOT / "programs/samples/assistant.csv", ask, limit=limit)
     with icl.using(open_lm(lm, READER)[0]):

@@ -10,9 +10,11 @@ from pydantic_core import to_jsonable_python
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def plain(value: Any) -> Any:
+def plain(value: Any, *, round_trip: bool = False) -> Any:
     """Any value as JSON data; its text, where it has no such form."""
-    return to_jsonable_python(value, fallback=str, inf_nan_mode="strings", bytes_mode="base64")
+    return to_jsonable_python(
+        value, fallback=str, inf_nan_mode="strings", bytes_mode="base64", round_trip=round_trip
+    )
 
 
 def digest(value: Any) -> str:

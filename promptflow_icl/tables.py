@@ -6,7 +6,7 @@ import zipfile
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, pairwise, repeat
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from promptflow_icl.errors import DataError, needs_extra
 from promptflow_icl.files import PathLike, naming
@@ -18,6 +18,8 @@ Row: TypeAlias = tuple[int, list[str]]
 _SAMPLE_LINES = 100
 _MAX_SHEET_BYTES = 500 * 10**6
 _ONE_COLUMN = "\x1f"  # A separator that text does not hold.
+_CONTINENTAL = re.compile(r"-?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d+)(?:,\d+)?")
+_GROUPED_OR_DECIMAL = re.compile(r"-?[1-9]\d{0,2}(?:,\d{3}|\.000)")
 _COLUMN_NAME = re.compile(r"[^\W\d][\w./()%#-]*( [\w./()%#-]+){0,3}(?<!\.)")
 
 
@@ -74,6 +76,33 @@ def read_sheet(path: PathLike) -> Iterator[tuple[str, dict[str, str]]]:
         top, header = _header(rows[:_SAMPLE_LINES]) or rows[0]
         names = _column_names(header)
         yield from ((f"row {n}", _by_name(names, header, cells)) for n, cells in rows if n > top)
+
+
+def read_decimal_commas(
+    path: PathLike, rows: list[tuple[str, dict[str, Any]]], column: str
+) -> None:
+    """Respell a column of numbers in a file with semicolons, which comes from where 1,5 is 1.5."""
+    cells = [(place, row, str(row.get(column)).strip()) for place, row in rows]
+    unsure = [(place, text) for place, _, text in cells if _GROUPED_OR_DECIMAL.fullmatch(text)]
+    decimal = [text for _, _, text in cells if _CONTINENTAL.fullmatch(text) and "," in text]
+    if not (unsure or decimal) or _separator(path) != ";":
+        return
+    if all(map(_GROUPED_OR_DECIMAL.fullmatch, decimal)):
+        place, text = unsure[0]
+        raise DataError(
+            f"{place}: in a file with semicolons, '{text}' may be two different numbers. "
+            "Write it with no thousands separator, and with a point before any decimals."
+        )
+    for _, row, text in cells:
+        if _CONTINENTAL.fullmatch(text):
+            row[column] = text.replace(".", "").replace(",", ".")
+
+
+def _separator(path: PathLike) -> str:
+    if not re.search(r"(?i)\.(csv|tsv|txt)(\.gz|\.bz2)?$", str(path)):
+        return ""
+    with naming(path), open_text(path) as file:
+        return _layout(list(islice(numbered_lines(file, refuse_rows(path)), _SAMPLE_LINES + 1)))[0]
 
 
 def _cell_text(cell: object) -> str:

@@ -14,7 +14,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from promptflow_icl.answer import Answer
-from promptflow_icl.cli.flags import JsonFlag, LMFlag, LoadFlag
+from promptflow_icl.cli.flags import JsonFlag, LMFlag, LoadFlag, ServerFlag
 from promptflow_icl.cli.models import open_lm
 from promptflow_icl.cli.output import err, out, print_json
 from promptflow_icl.core.scope import using
@@ -34,11 +34,13 @@ InstructionFlag = Annotated[
 
 
 def open_assistant(
-    folder: Path, lm: LM | str | None, instruction: str = "", load: Path | None = None
+    folder: Path, lm: LM | str | None, instruction: str, load: Path | None, embedder: str | None
 ) -> tuple[Step[..., Answer], LM]:
     with needs_extra("An assistant"):
         from promptflow_icl.assistant.assistant import Assistant
-    step: Step[..., Answer] = Assistant(folder, instruction=instruction).ask
+        from promptflow_icl.index.index import Index
+    index = Index.open(folder, embedder=embedder) if embedder else folder
+    step: Step[..., Answer] = Assistant(index, instruction=instruction).ask
     step = step.load(load) if load else step
     if lm is None or isinstance(lm, str):
         lm = open_lm(lm, DEFAULT_MODEL if instruction else READER)[0]
@@ -51,13 +53,14 @@ def ask(
     instruction: InstructionFlag = "",
     load: LoadFlag = None,
     lm: LMFlag = None,
+    embedder: ServerFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Answer a question from documents, with citations, or say that they do not hold the answer.
 
     Example: icl ask docs/ "How do I set a timeout?"
     """
-    assistant, model = open_assistant(folder, lm, instruction, load)
+    assistant, model = open_assistant(folder, lm, instruction, load, embedder)
     with using(model):
         if as_json:
             print_json(asdict(assistant(question)))
@@ -70,13 +73,14 @@ def chat(
     instruction: InstructionFlag = "",
     load: LoadFlag = None,
     lm: LMFlag = None,
+    embedder: ServerFlag = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON a turn.")] = False,
 ) -> None:
     """Hold a conversation about documents. /new starts afresh; /quit or Ctrl-D ends it.
 
     Example: icl chat docs/
     """
-    assistant, model = open_assistant(folder, lm, instruction, load)
+    assistant, model = open_assistant(folder, lm, instruction, load, embedder)
     history: list[Message] = []
     for question in _questions():
         if question == "/new":
@@ -93,6 +97,8 @@ def chat(
             # The conversation outlives a failed turn.
             err.print(f"\n{str(error) or 'Stopped.'}", style="red")
             continue
+        if not (as_json or sys.stdin.isatty()):
+            out.print()
         history += [Message("user", question), Message("assistant", answer.text)]
         if as_json:
             print(json.dumps(asdict(answer), ensure_ascii=False), flush=True)

@@ -29,6 +29,9 @@ LMFlag = Annotated[
         show_default=False,
     ),
 ]
+ServerFlag = Annotated[
+    str | None, typer.Option("--embedder", help="For an index that a server embedded, its URL.")
+]
 ColumnFlag = Annotated[
     list[str] | None,
     typer.Option("--column", metavar="NAME=COLUMN", help="The column for a parameter or 'output'."),

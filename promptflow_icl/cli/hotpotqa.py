@@ -17,6 +17,7 @@ from promptflow_icl.cli.flags import (
     OutFlag,
     SaveFlag,
     SeedFlag,
+    ServerFlag,
     listed,
 )
 from promptflow_icl.cli.models import open_lm
@@ -41,7 +42,7 @@ _HELP = """Answer multihop questions, and score the answers as HotpotQA does.
 
 With no flags it runs on a small model-written sample.
 
-Example: icl run hotpotqa --data dev --limit 200 --out runs/dev"""
+Example: icl run hotpotqa --data dev --limit 200 --setting distractor"""
 _NAMES = ("EM", "F1", "Supporting-fact F1", "Joint F1", "Recall@5")
 _HEADINGS = dict(zip(METRICS, _NAMES, strict=True))
 
@@ -68,7 +69,7 @@ def main(methods: Mapping[str, Method], best: Callable[[Setup], str], default_lm
         train: Annotated[str | None, _flag("Training questions: a file, or 'train'.")] = None,
         corpus: Annotated[Path | None, _flag("A file of passages (title, text) to search.")] = None,
         index: Annotated[Path | None, _flag("A built index to search, such as Wikipedia.")] = None,
-        embedder: Annotated[str | None, _flag("The server that embedded --index, if any.")] = None,
+        embedder: ServerFlag = None,
         setting: Annotated[
             Setting, _flag("Search the whole file's paragraphs (default), or each question's own.")
         ] = Setting.POOLED,
@@ -175,7 +176,8 @@ def _report(results: Mapping[str, Evaluation], sources: Sources, as_json: bool) 
     if sources.data is None:
         err.print(
             "These are model-written sample questions, and the scores say little. "
-            "For the real set, add: --data dev --limit 200"
+            "For the real set:\n"
+            "icl run hotpotqa --data dev --limit 200 --setting distractor"
         )
     elif not (sources.index or sources.distractor):
         err.print("Scores over pooled paragraphs are not comparable with full-Wikipedia ones.")

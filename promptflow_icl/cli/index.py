@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from promptflow_icl.cli.flags import JsonFlag, RayFlag
+from promptflow_icl.cli.flags import JsonFlag, RayFlag, ServerFlag
 from promptflow_icl.cli.output import err, new_app, out, print_json
 from promptflow_icl.index.index import Index
 from promptflow_icl.index.manifest import Report
@@ -22,9 +22,6 @@ index_app = new_app(
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The index's folder.")]
 Device = Annotated[
     str | None, typer.Option(help="cpu, cuda or cuda:N. By default, a GPU if one has room.")
-]
-Server = Annotated[
-    str | None, typer.Option("--embedder", help="For an index that a server embedded, its URL.")
 ]
 
 
@@ -61,7 +58,7 @@ def build(
 @index_app.command()
 def update(
     folder: Folder,
-    embedder: Server = None,
+    embedder: ServerFlag = None,
     device: Device = None,
     ray: RayFlag = None,
     as_json: JsonFlag = False,
@@ -104,6 +101,7 @@ def info(
     elif recipe:
         print(made.to_toml(), end="")
     else:
+        facts["files"] = sum(facts["files"])
         facts["skipped"] = [f"{item.source} ({item.reason})" for item in index.info.skipped]
         facts["prefixes"] = [f"{role} {text!r}" for role, text in facts["prefixes"].items() if text]
         for key, value in facts.items():
@@ -123,7 +121,7 @@ def search(
     chains: Annotated[
         bool, typer.Option("--chains", help="Follow the question from passage to passage.")
     ] = False,
-    embedder: Server = None,
+    embedder: ServerFlag = None,
     device: Device = None,
     as_json: JsonFlag = False,
 ) -> None:

@@ -14,6 +14,7 @@ from promptflow_icl.cli.flags import (
     JsonFlag,
     RunFlag,
     SeedFlag,
+    ServerFlag,
     columns_of,
     listed,
     new_run,
@@ -34,6 +35,7 @@ lab_app = new_app(
 # An experiment makes thousands of calls, so its model is smaller than other commands'.
 _MODEL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 _LM_HELP = "A server's URL, vllm:MODEL or hf:MODEL. Default: ICL_LM, or SmolLM2-135M-Instruct."
+_TASK_HELP = "next-letter, upper-case, plural, past-tense, antonym, french-to-english or capital."
 
 
 def _several(flag: str, about: str, metavar: str = "NAME") -> Any:
@@ -49,7 +51,6 @@ Target = Annotated[
     str | None, typer.Option("--step", metavar="FILE.py:NAME", help="Your own step.")
 ]
 Conditions = Annotated[list[str] | None, _several("--condition", "Run only this condition.")]
-Size = Annotated[int | None, typer.Option(min=1, help="For a network. See docs/lab.md.")]
 
 
 @lab_app.command()
@@ -62,6 +63,7 @@ def shots(
     step: Target = None,
     condition: Conditions = None,
     index: Annotated[Path | None, typer.Option(help="Also try retrieval from this index.")] = None,
+    embedder: ServerFlag = None,
     normalize: Annotated[
         Normalisation | None, typer.Option(help="Of likelihoods. Default for choices: token.")
     ] = None,
@@ -80,7 +82,7 @@ def shots(
     if index:
         with needs_extra("--index"):
             from promptflow_icl.index.index import Index
-        options["index"] = Index.open(index)
+        options["index"] = Index.open(index, embedder=embedder)
     options |= {"conditions": _names(condition), "normalize": normalize}
     _run(lab.shots, folder, as_json, seed=seed, **options)
 
@@ -121,11 +123,11 @@ def ginc(
     vocabulary: Annotated[list[str] | None, _several("--vocabulary", "Its size.", "N")] = None,
     condition: Conditions = None,
     prompts: Annotated[int, typer.Option(min=1, help="For each length of example.")] = 200,
-    layers: Size = None,
-    width: Size = None,
-    steps: Size = None,
-    window: Size = None,
-    documents: Size = None,
+    layers: Annotated[int | None, typer.Option(min=1, help="Of the network.")] = None,
+    width: Annotated[int | None, typer.Option(min=1, help="Of its hidden state.")] = None,
+    steps: Annotated[int | None, typer.Option(min=1, help="Of training.")] = None,
+    window: Annotated[int | None, typer.Option(min=1, help="Tokens in a training row.")] = None,
+    documents: Annotated[int | None, typer.Option(min=1, help="To train on.")] = None,
     seed: SeedFlag = 0,
     folder: RunFlag = None,
     as_json: JsonFlag = False,
@@ -150,7 +152,7 @@ def task_vectors(
     limit: Limit = LIMIT,
     lm: Annotated[str | None, typer.Option(help="hf:MODEL. A server cannot do this.")] = None,
     step: Target = None,
-    task: Annotated[list[str] | None, _several("--task", "Run only this built-in task.")] = None,
+    task: Annotated[list[str] | None, _several("--task", _TASK_HELP)] = None,
     column: ColumnFlag = None,
     seed: SeedFlag = 0,
     folder: RunFlag = None,

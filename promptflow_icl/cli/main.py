@@ -2,6 +2,7 @@
 
 import pkgutil
 import sys
+from typing import Annotated
 
 import typer
 
@@ -24,10 +25,26 @@ COMMANDS = {
 _PASS_ON = {"allow_extra_args": True, "allow_interspersed_args": False}
 
 
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("promptflow_icl"))
+        raise typer.Exit
+
+
 def main() -> None:
     app = new_app(
         no_args_is_help=True, help="Prompt programs for local models.\n\nExample: icl run hotpotqa"
     )
+
+    @app.callback()
+    def options(
+        _: Annotated[
+            bool, typer.Option("--version", callback=_version, help="Print the version.")
+        ] = False,
+    ) -> None: ...
+
     asked = next((word for word in sys.argv[1:] if not word.startswith("-")), None)
     for name, (target, summary) in COMMANDS.items():
         found = pkgutil.resolve_name(f"{__package__}.{target}") if name == asked else lambda: None

@@ -15,7 +15,7 @@ import typer
 
 from promptflow_icl.answer import Answer
 from promptflow_icl.cli.assistant import InstructionFlag, open_assistant
-from promptflow_icl.cli.flags import LMFlag, LoadFlag
+from promptflow_icl.cli.flags import LMFlag, LoadFlag, ServerFlag
 from promptflow_icl.cli.models import model_server, needs_model, open_lm
 from promptflow_icl.cli.output import err
 from promptflow_icl.cli.targets import load_program
@@ -50,6 +50,7 @@ def serve(
     instruction: InstructionFlag = "",
     load: LoadFlag = None,
     lm: LMFlag = None,
+    embedder: ServerFlag = None,
 ) -> None:
     """Serve an assistant over documents, or any typed program: a chat page, a JSON API and an
     OpenAI-compatible API.
@@ -69,7 +70,7 @@ def serve(
             "random one, which clients then send."
         )
     _listen(host, port).close()  # A port in use is found before the models are loaded.
-    step, model = _open(target, lm, instruction, load)
+    step, model = _open(target, lm, instruction, load, embedder)
     names = [*(hosts or ()), host, socket.gethostname()] if key else hosts or []
     app = create_app(step, lm=model, key=key, hosts=names, queue=queue, traces=traces)
 
@@ -121,12 +122,14 @@ def _is_program(target: str) -> bool:
 
 
 def _open(
-    target: str, spec: str | None, instruction: str, load: Path | None
+    target: str, spec: str | None, instruction: str, load: Path | None, embedder: str | None
 ) -> tuple[Step[..., Any], LM | None]:
     if not _is_program(target):
-        return open_assistant(Path(target), model_server(spec) or spec, instruction, load)
-    if instruction:
-        raise DefinitionError("--instruction is for a folder. Put a program's in its own code.")
+        return open_assistant(Path(target), model_server(spec) or spec, instruction, load, embedder)
+    if instruction or embedder:
+        raise DefinitionError(
+            "--instruction is for a folder, as is --embedder. A program sets its own."
+        )
     step = load_program(target)
     # The file may have configured a model, or given each step its own.
     model = None

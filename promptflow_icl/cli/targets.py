@@ -62,10 +62,13 @@ def _imported(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(f"_icl_{path.stem}", path)
     if not (path.is_file() and spec and spec.loader):
         raise DataError(f"{path}: no such file.")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    # As for a script, its neighbours can be imported.
-    sys.path.append(str(path.parent))
+    root = next(folder for folder in path.parents if not (folder / "__init__.py").is_file())
+    # As for a script or for `python -m`, its neighbours and its project can be imported.
+    sys.path += [str(path.parent), str(root), str(Path.cwd())]
     try:
+        if root != path.parent:
+            return importlib.import_module(".".join(path.relative_to(root).with_suffix("").parts))
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
     except Error:
         raise

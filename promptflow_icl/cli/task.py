@@ -73,6 +73,8 @@ def main(
     """`build` gives the programs to score, the main one last. Files are read as for `reads`."""
     app, example = new_app(), f"--data {next(iter(public))} --limit 100"
 
+    about += " With no --data it runs on a small sample."
+
     @app.command(help=f"{about}\n\nExample: icl run {name} {example}")
     def run(
         data: Annotated[

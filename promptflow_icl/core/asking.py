@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 from promptflow_icl.core.fit import Fitted, fit
 from promptflow_icl.core.predictor import Predictor
-from promptflow_icl.core.scope import as_lm, current, current_lm, spread
+from promptflow_icl.core.scope import as_lm, current, current_lm, held_out, spread
 from promptflow_icl.core.threads import each
 from promptflow_icl.core.trace import Exchange, Trace
 from promptflow_icl.errors import Cancelled, LMError, ParseError
@@ -49,7 +49,7 @@ class Asking:
         self.form = self.step.form
         self.lm = current_lm() if self.step.lm is None else as_lm(self.step.lm)
         self.info = self.lm.info
-        self.draft = self.step.draft(inputs, self.scope.held_out)
+        self.draft = self.step.draft(inputs, held_out(inputs))
         if added := self.scope.instruction:
             self.draft = replace(self.draft, instructions=f"{self.draft.instructions}\n{added}")
         self.inputs = {**self.form.signature.defaults, **self.draft.inputs}

@@ -72,10 +72,10 @@ class Predictor:
         edits = tuple(
             edit
             if (pool := lesson.pools.get(edit.name, edit.examples)) is edit.examples
-            else replace(edit, examples=tuple(map(form.conform, pool or ())))
+            else replace(edit, examples=tuple(map(form.restore, pool or ())))
             for edit in self.edits
         )
-        traced = tuple(map(form.conform, lesson.traced))
+        traced = tuple(map(form.restore, lesson.traced))
         return replace(self, form=form, edits=edits, traced=traced, settings=lesson.settings)
 
     def draft(self, inputs: Mapping[str, Any], held_out: Example | None) -> Draft:

@@ -76,7 +76,7 @@ def from_json(data: Mapping[str, Any]) -> Lesson:
 def _example(example: Example) -> dict[str, Any]:
     """Without the columns that no prompt shows: they may be large, or private."""
     origin = {key: value for key, value in example.metadata.items() if key == "origin"}
-    data = plain(replace(example, id=None, metadata=origin))
+    data = plain(replace(example, id=None, metadata=origin), round_trip=True)
     return {key: value for key, value in data.items() if value or key in ("inputs", "output")}
 
 

@@ -51,6 +51,7 @@ _scope: ContextVar[Scope] = ContextVar("promptflow_icl", default=Scope())  # noq
 _configured: LM | None = None
 _connected: dict[str, LM] = {}
 _connecting = threading.Lock()
+_under_way: set[object] = set()
 
 current = _scope.get
 
@@ -86,6 +87,22 @@ def tracing(trace: Trace, **changes: Any) -> Iterator[Trace]:
     finally:
         _scope.reset(token)
         trace.seconds = time.perf_counter() - started
+
+
+@contextmanager
+def holding_out(example: Example, **changes: Any) -> Iterator[None]:
+    """A run of its own, in which the example is no demonstration."""
+    _under_way.add(mark := object())
+    try:
+        with within(held_out=example, trace=None, **changes):
+            yield
+    finally:
+        _under_way.discard(mark)
+
+
+def held_out(inputs: Mapping[str, Any]) -> Example | None:
+    """A thread that a program starts itself has no scope, and must not see its answer either."""
+    return current().held_out or (Example(inputs) if _under_way else None)
 
 
 @contextmanager

@@ -118,6 +118,8 @@ class Step(Generic[P, R]):
         """
         rows = list(rows)
         for row in rows:
+            if not isinstance(row, Mapping):
+                raise TypeError(f"map takes a dict of arguments for each row, not {row!r:.60}.")
             self.arguments((), row)
         results: list[Any] = [Cancelled("The run stopped before this row.")] * len(rows)
         failures: dict[int, Exception] = {}

@@ -29,7 +29,7 @@ class Exchange:
 
 
 @dataclass(eq=False)
-class Trace:
+class Trace(Shown):
     """One call of a model step, a program or a strategy, with the calls that it made."""
 
     name: str

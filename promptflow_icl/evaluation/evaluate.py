@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from promptflow_icl.core.define import step_of
-from promptflow_icl.core.scope import current, tracing, within
+from promptflow_icl.core.scope import current, holding_out, tracing
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.threads import DEFAULT_CONCURRENCY
 from promptflow_icl.core.trace import Trace
@@ -130,7 +130,7 @@ def run_examples(
 
     def run_one(task: tuple[Record, Example]) -> Record:
         head, example = task
-        with within(held_out=example, seed=seed, trace=None):
+        with holding_out(example, seed=seed):
             record = _record(attempt, example, metrics, traced=out is not None)
         return head | (blank(example) if "error" in record else {}) | record
 

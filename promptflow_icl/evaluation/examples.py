@@ -1,8 +1,6 @@
 """Reads labelled examples from tables, records and the SQuAD layout."""
 
-import contextlib
 import functools
-import json
 import random
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -15,9 +13,9 @@ from promptflow_icl.core.step import Step
 from promptflow_icl.errors import DataError
 from promptflow_icl.files import MAX_FILE_BYTES, PathLike, naming
 from promptflow_icl.records import column_key, read_records
-from promptflow_icl.tables import read_sheet, read_table
+from promptflow_icl.tables import read_decimal_commas, read_sheet, read_table
 from promptflow_icl.template.columns import is_blank, mapped, typed_cell, unpaired
-from promptflow_icl.template.structures import convert, unwrap
+from promptflow_icl.template.structures import convert, is_model, quoted_list, unwrap
 from promptflow_icl.types import Example
 
 MAX_EXAMPLES = 2_000_000
@@ -49,6 +47,8 @@ def load_examples(
     wherever no expected output is read.
     """
     rows, step = _keyed_rows(path), step and step_of(step)
+    if step and "output" not in (columns or {}):
+        _gather_fields(rows, step)
     present = list(dict.fromkeys(column for _, row in rows for column in row))
     inputs, roles = _layout(
         path, present, step, {n: column_key(c) for n, c in (columns or {}).items()}
@@ -56,6 +56,11 @@ def load_examples(
     kind = step.declared.output if step else Any
     # An assistant is expected to give a text, or to decline where the cell is blank.
     kind = str | None if kind is Answer else kind
+    types = {column_key(n): own for n, own in step.declared.types.items()} if step else {}
+    typed = {column: types.get(name) for name, column in inputs.items()}
+    for column, own in (typed | {roles.get("output", ""): kind}).items():
+        if unwrap(own)[0] in (int, float):
+            read_decimal_commas(path, rows, column)
     names, used, examples = tuple(inputs), {*inputs.values(), *roles.values()}, []
     for number, (place, row) in enumerate(rows, 1):
         id_, rationale = (row.get(roles.get(role, "")) for role in ("id", "rationale"))
@@ -106,6 +111,27 @@ def _layout(
     if "output" not in roles and weak:
         roles["output"] = inputs.pop(weak[0])
     return inputs, roles
+
+
+def _gather_fields(rows: list[tuple[str, dict[str, Any]]], step: Step[..., Any]) -> None:
+    """Make an output of the columns that are named like the fields of a pydantic result."""
+    if not is_model(model := unwrap(step.declared.output)[0]):
+        return
+    fields = {column_key(n): n for n in model.model_fields if n not in step.parameters}
+    needed = {column_key(n) for n, info in model.model_fields.items() if info.is_required()}
+    first = rows[0][1]
+    has_whole = "output" in first or any(
+        str(first.get(c)).startswith("{") for c in _ROLES["output"]
+    )
+    if has_whole or not needed <= fields.keys() & first.keys() or fields.keys().isdisjoint(first):
+        return
+    for place, row in rows:
+        row["output"] = values = {}
+        for column, name in fields.items():
+            cell, info = row.pop(column, None), model.model_fields[name]
+            if info.is_required() or not is_blank(cell):
+                read = functools.partial(convert, annotation=info.annotation)
+                values[name] = typed_cell(place, column, cell, info.annotation, read)
 
 
 def _output(place: str, row: dict[str, Any], column: str, kind: Any) -> Any:
@@ -174,11 +200,8 @@ def _unwrapped(path: PathLike, data: list[Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _listed(value: Any) -> Any:
-    """A table's cell holds a list of aliases as JSON."""
-    if isinstance(value, str) and value.lstrip().startswith('["'):
-        with contextlib.suppress(ValueError, RecursionError):
-            return json.loads(value)
-    return value
+    """A table's cell may hold a list of aliases."""
+    return (isinstance(value, str) and quoted_list(value)) or value
 
 
 def _answers(value: Any) -> Any:

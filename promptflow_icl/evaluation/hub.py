@@ -12,12 +12,12 @@ def fetch(repo: str, file: str) -> Path:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     warnings.filterwarnings("ignore", "IProgress not found")  # tqdm's, in a notebook.
     with needs_extra("Fetching a data set"):
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import hf_hub_download, hf_hub_url
     try:
         return Path(hf_hub_download(repo, file, repo_type="dataset"))
     except Exception as error:  # The hub's errors have no common base.
-        cause = str(error).strip().partition("\n")[0]
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0]
         raise DataError(
-            f"Could not fetch {file} of {repo} from the Hugging Face hub: {cause} "
+            f"Could not fetch {hf_hub_url(repo, file, repo_type='dataset')} ({cause}). "
             "Download it, and give the file's path."
         ) from error

@@ -20,7 +20,7 @@ from promptflow_icl.template.columns import refuse_unlabelled
 from promptflow_icl.template.render import show
 from promptflow_icl.template.scalars import options_of, scalar_codec
 from promptflow_icl.template.signature import taken_by
-from promptflow_icl.template.structures import unwrap
+from promptflow_icl.template.structures import convert, unwrap
 from promptflow_icl.types import Example
 
 # Takes the prediction and the expected output, and `run` or `example` if it names them.
@@ -58,7 +58,18 @@ def f1(prediction: Any, expected: Any) -> float:
 
 def accuracy(prediction: Any, expected: Any) -> float:
     """1 for the right label. Only case and spacing are ignored: "A+" is not "A-"."""
-    return float(label(prediction) in map(label, aliases(prediction, expected)))
+    return float(label(prediction) in expected_labels(prediction, expected))
+
+
+def expected_labels(prediction: Any, expected: Any) -> list[str]:
+    """Spelt as the prediction's type spells them: 0 is "false" beside a bool."""
+
+    def spelt(alias: Any) -> str:
+        with contextlib.suppress(ValueError):
+            alias = alias if type(prediction) is str else convert(alias, type(prediction))
+        return label(alias)
+
+    return list(map(spelt, aliases(prediction, expected)))
 
 
 def numeric_match(prediction: Any, expected: Any) -> float:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from promptflow_icl.errors import needs_extra
-from promptflow_icl.evaluation.metrics import accuracy, aliases, label
+from promptflow_icl.evaluation.metrics import accuracy, aliases, expected_labels, label
 from promptflow_icl.evaluation.scores import Score
 from promptflow_icl.template.render import show
 
@@ -57,7 +57,7 @@ class Pooled:
 
 def _count_labels(prediction: Any, expected: Any) -> Counts:
     right = accuracy(prediction, expected)
-    gold = label(prediction if right else aliases(prediction, expected)[0])
+    gold = label(prediction) if right else expected_labels(prediction, expected)[0]
     return {f"gold {gold}": 1, f"guess {label(prediction)}": 1, f"right {gold}": right}
 
 

@@ -5,11 +5,13 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from promptflow_icl.display import ShownAsText
+
 _Z = statistics.NormalDist().inv_cdf(0.975)
 
 
 @dataclass(frozen=True)
-class Score:
+class Score(ShownAsText):
     """A mean and its 95% interval, times 100."""
 
     mean: float

@@ -55,9 +55,12 @@ def describe(program: Step[..., Any]) -> dict[str, Any]:
 
 
 def _now(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        key: value.read() if isinstance(value, Live) else value for key, value in settings.items()
-    }
+    def now(value: Any) -> Any:
+        if isinstance(value, Live):
+            return value.read()
+        return describe_function(value) if callable(value) else value
+
+    return {key: now(value) for key, value in settings.items()}
 
 
 def describe_lm(lm: LM) -> str:

@@ -17,6 +17,7 @@ from promptflow_icl.evaluation.metrics import (
     label,
 )
 from promptflow_icl.template.render import show
+from promptflow_icl.template.structures import quoted_list
 from promptflow_icl.template.wording import Template
 from promptflow_icl.types import Example
 
@@ -57,7 +58,7 @@ def guess_step(name: str, examples: list[Example], named: list[str]) -> Step[...
     values = {key: value for example in examples for key, value in example.inputs.items()}
     if examples[0].unmapped:
         values = {k: v for k, v in values.items() if k != "terms" and not _ROW_NUMBER.fullmatch(k)}
-    lists = [k for k, v in values.items() if isinstance(v, list) or str(v).startswith('["')]
+    lists = [k for k, v in values.items() if isinstance(v, list) or quoted_list(str(v))]
     texts = [key for key in values if key not in lists]
     wanted = {*map(str.casefold, named)} & {*texts} or ({"text"} if examples[0].unmapped else set())
     if picked := [key for key in texts if key in wanted]:
@@ -94,6 +95,25 @@ def offers_choices(name: str, examples: list[Example]) -> bool:
     """Whether this list holds the choices, and not, say, sentences to read."""
     found = (accuracy(own, e.output) for e in examples for own in e.inputs.get(name, ()))
     return name in _CHOICES or sum(found) > len(examples) / 2
+
+
+def with_answers_spelt(examples: list[Example], choices: str) -> list[Example]:
+    """Answers as the text of a choice, where a file gives its letter or its place."""
+    offered = [example.inputs[choices] for example in examples]
+    answers = [label(example.output) for example in examples]
+    if all(answer in map(label, own) for answer, own in zip(answers, offered, strict=True)):
+        return examples
+    # Places count from 0 or from 1, and only the first or the last shows which.
+    ways = [_LETTERS, *(tuple(map(str, range(start, start + 100))) for start in (0, 1))]
+    fitting = [
+        marks
+        for marks in ways
+        if all(answer in marks[: len(own)] for answer, own in zip(answers, offered, strict=True))
+    ]
+    if len(fitting) != 1:
+        return examples
+    spelt = (own[fitting[0].index(answer)] for answer, own in zip(answers, offered, strict=True))
+    return [replace(e, output=text) for e, text in zip(examples, spelt, strict=True)]
 
 
 def are_numbers(values: Iterable[Any]) -> bool:

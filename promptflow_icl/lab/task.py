@@ -22,7 +22,13 @@ from promptflow_icl.evaluation.metrics import (
     numeric_match,
 )
 from promptflow_icl.files import PathLike
-from promptflow_icl.lab.guessing import are_numbers, guess_step, offers_choices, tidied
+from promptflow_icl.lab.guessing import (
+    are_numbers,
+    guess_step,
+    offers_choices,
+    tidied,
+    with_answers_spelt,
+)
 from promptflow_icl.predict.beam_search import beam_search
 from promptflow_icl.predict.rank import Normalisation, rank
 from promptflow_icl.template.form import Form
@@ -158,6 +164,16 @@ def load_task(
     choices = next(
         (n for n in lists if step.declared.output is str and offers_choices(n, scored)), None
     )
+    if choices:
+        both = with_answers_spelt([*scored, *pool], choices)
+        scored, pool = both[: len(scored)], both[len(scored) :]
+    if labels and train is not None:
+        shown, expected = ({label(e.output) for e in own} for own in (pool, scored))
+        if len(shown) > 1 and len(expected) > 1 and shown.isdisjoint(expected):
+            raise DataError(
+                f"--train has the labels {sorted(shown)!s:.100}, and --data has "
+                f"{sorted(expected)!s:.100}. Spell them alike."
+            )
     if labels or choices:
         scored, pool = ([_placed(name, e, body.form, choices) for e in x] for x in (scored, pool))
 

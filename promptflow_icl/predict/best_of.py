@@ -37,5 +37,4 @@ def best_of(n: int, reward: Callable[..., float], *, temperature: float | None =
         return call.choose(samples[scores.index(max(scores))])
 
     steps = [reward] if isinstance(reward, Step) else []
-    name = getattr(reward, "__name__", type(reward).__name__)
-    return wrapping("best_of", around, steps=steps, n=n, temperature=temperature, reward=name)
+    return wrapping("best_of", around, steps=steps, n=n, temperature=temperature, reward=reward)

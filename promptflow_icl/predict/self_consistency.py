@@ -67,11 +67,23 @@ def _is_clear(first: int, second: int) -> bool:
 
 
 def _tally(samples: list[Sample]) -> list[list[Sample]]:
-    """Groups of equal answers, largest first. A tie goes to the one that was drawn first."""
+    """Groups of equal answers, largest first. A tie goes to the one that was drawn first.
+
+    Records with free text seldom agree whole, so among those the commonest fields decide.
+    """
     groups: dict[Any, list[Sample]] = defaultdict(list)
     for sample in samples:
         groups[_normal(sample.value)].append(sample)
-    return sorted(groups.values(), key=len, reverse=True)
+    fields = Counter(field for sample in samples for field in _fields(sample.value))
+
+    def support(group: list[Sample]) -> tuple[int, int]:
+        return len(group), sum(fields[field] for field in _fields(group[0].value))
+
+    return sorted(groups.values(), key=support, reverse=True)
+
+
+def _fields(value: Any) -> list[tuple[str, Any]]:
+    return [(name, _normal(own)) for name, own in value] if isinstance(value, BaseModel) else []
 
 
 def _speaker(group: list[Sample]) -> Sample:
@@ -82,7 +94,7 @@ def _speaker(group: list[Sample]) -> Sample:
 
 
 def _normal(value: Any) -> Any:
-    """Ignores case, spacing and a final stop. Signs, points and symbols tell answers apart."""
+    """Ignores case, spacing, bold and a final stop, but not signs, points or symbols."""
     if isinstance(value, BaseModel):
         value = [item for _, item in value]
     if isinstance(value, list | tuple):
@@ -90,7 +102,10 @@ def _normal(value: Any) -> Any:
     if type(value) is not str:
         return _key(value)
     text = " ".join(unicodedata.normalize("NFC", value).casefold().split())
-    return text.rstrip(".。").strip('"“”').rstrip(".。") or text
+    text = text.rstrip(".。") or text
+    if text.startswith("**") and text.endswith("**"):
+        text = text[2:-2] or text
+    return text.strip('"“”').rstrip(".。") or text
 
 
 def _key(value: Any) -> Any:

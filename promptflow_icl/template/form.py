@@ -1,5 +1,6 @@
 """A signature with its wording: the labelled fields that prompts and replies are made of."""
 
+import contextlib
 import copy
 import re
 from collections.abc import Mapping, Sequence
@@ -8,17 +9,19 @@ from functools import cached_property
 from typing import Any, get_origin
 
 from pydantic import RootModel
+from pydantic.fields import FieldInfo
 
 from promptflow_icl.checks import explain, refuse_unknown
 from promptflow_icl.errors import DefinitionError
 from promptflow_icl.template.columns import mapped, refuse_unlabelled
 from promptflow_icl.template.scalars import Codec, options_of
 from promptflow_icl.template.signature import Signature
-from promptflow_icl.template.structures import codec_for, convert, is_model, unwrap
+from promptflow_icl.template.structures import codec_for, convert, is_model, restored, unwrap
 from promptflow_icl.template.wording import Template
 from promptflow_icl.types import Example
 
 _MAX_LABEL = 500
+_BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ class Form:
         self.inputs = tuple(self._field(name, _label(name)) for name in signature.types)
         self.rationale = self._field("rationale", "Reasoning", spare="Step by step")
         first, *others = (
-            self._output(name, kind, flat[name].description if flat else None)
+            self._output(name, kind, flat[name] if flat else FieldInfo.from_annotation(kind))
             for name, kind in kinds.items()
         )
         final = f"final {first.label.casefold()}" not in self._taken
@@ -78,14 +81,21 @@ class Form:
         self.label_like = re.compile(rf"(?im)^(?=[-*# ]{{0,8}}(?:final )?(?:{labels})\**:)")
         self.demos = tuple(self.conform(_example(table, signature)) for table in template.demos)
 
-    def _output(self, name: str, kind: Any, description: str | None) -> Field:
+    def _output(self, name: str, kind: Any, info: FieldInfo) -> Field:
         label = _label(name) if self.is_flat else "Answer"
         field = self._field(name, label, spare=f"Final {label.lower()}")
         try:
             codec = codec_for(kind, self.template.words)
         except TypeError as error:
             raise DefinitionError(str(error)) from error
-        return replace(field, codec=codec, description=field.description or description or "")
+        bounds = [
+            f"{words} {getattr(limit, key)}"
+            for limit in info.metadata
+            for key, words in _BOUNDS.items()
+            if getattr(limit, key, None) is not None
+        ]
+        codec = replace(codec, hint=", ".join([codec.hint, *bounds]))
+        return replace(field, codec=codec, description=field.description or info.description or "")
 
     def _field(self, name: str, label: str, spare: str | None = None) -> Field:
         """`spare` serves where an input has taken the usual label."""
@@ -103,6 +113,15 @@ class Form:
         form = copy.copy(self)
         form.inputs, form.outputs = tuple(inputs), (output,)
         return form
+
+    def restore(self, example: Example) -> Example:
+        """`conform`, for an example that may have been saved."""
+        types = self.signature.types
+        with contextlib.suppress(ValueError):  # `conform` words the fault.
+            inputs = {n: restored(value, types.get(n)) for n, value in example.inputs.items()}
+            output = restored(example.output, self.signature.output)
+            example = replace(example, inputs=inputs, output=output)
+        return self.conform(example)
 
     def conform(self, example: Example) -> Example:
         """The example with values of the step's own types. Of several right answers, the first."""

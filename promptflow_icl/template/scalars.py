@@ -108,7 +108,10 @@ def _choice(options: list[tuple[Any, list[str]]], words: Mapping[str, str]) -> C
         raise ValueError(f"it must be {hint}")
 
     def write(value: Any) -> str:
-        return next(names[0] for option, names in named if option == value)
+        # With `use_enum_values`, a model holds an Enum's value and not its member.
+        return next(
+            n[0] for option, n in named if value in (option, getattr(option, "value", option))
+        )
 
     return Codec(read, write, hint, "|".join(map(escape, shown)), shown)
 

@@ -1,19 +1,25 @@
 """The text form of lists and nested models, and the choice of a codec for any output type."""
 
+import ast
+import contextlib
 import functools
 import json
 import math
 import re
 import types
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
+from promptflow_icl.plain import plain
 from promptflow_icl.template.scalars import Codec, optional, scalar_codec
 
 _BULLET = re.compile(r"[ \t]*(?:[-*•]|\d{1,4}[.)])[ \t]+(?=\S)")
+_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_QUOTED_LIST = re.compile(rf"\[\s*+(?:(?:{_QUOTED})[\s,]*+)++\]")
 _MAX_JSON_STARTS = 20
 
 
@@ -71,6 +77,16 @@ def _finite(value: Any) -> Any:
     return value
 
 
+def quoted_list(text: str) -> list[str] | None:
+    """The strings of a list as JSON, Python or NumPy writes it; None for any other text."""
+    if _QUOTED_LIST.fullmatch(text := text.strip()):
+        with contextlib.suppress(ValueError):
+            return list(json.loads(text))
+        with contextlib.suppress(ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):
+            return [ast.literal_eval(item) for item in re.findall(_QUOTED, text)]
+    return None
+
+
 def _bullets(text: str) -> list[str]:
     items: list[list[str]] = []
     for line in text.splitlines():
@@ -87,6 +103,8 @@ def _json_codec(kind: Any, item: Codec | None) -> Codec:
     opener = "[" if get_origin(kind) is list else "{"
 
     def read(text: str) -> Any:
+        if item and text.startswith("['") and (quoted := quoted_list(text)):
+            text = json.dumps(quoted)
         if item and not text.startswith("[") and (bullets := _bullets(text)):
             return [item.read(bullet) for bullet in bullets]
         if item and not re.search(r"(?m)(?:^|:)[ \t`]{0,20}\[", text):
@@ -99,7 +117,7 @@ def _json_codec(kind: Any, item: Codec | None) -> Codec:
     def write(value: Any) -> str:
         if item and item.choices:
             return json.dumps(list(map(item.write, value)), ensure_ascii=False)
-        return adapter.dump_json(value, by_alias=True).decode()
+        return adapter.dump_json(value, by_alias=True, round_trip=True).decode()
 
     if item:
         hint = "a JSON array" + (f", each item {item.hint}" if item.hint else " of strings")
@@ -152,7 +170,7 @@ def convert(value: Any, annotation: Any) -> Any:
     except PydanticUserError:  # A program may take any type, and checks it itself.
         return value
     try:
-        return adapter.validate_python(value, by_name=True)
+        return adapter.validate_python(value, by_name=True, strict=False)
     except ValidationError:
         if not isinstance(value, str | int):
             raise
@@ -161,6 +179,25 @@ def convert(value: Any, annotation: Any) -> Any:
         except TypeError:
             return adapter.validate_json(str(value))
         return adapter.validate_python(read(str(value)))
+
+
+def restored(data: Any, annotation: Any) -> Any:
+    """Saved data, with its models as they were. Run a second time, a validator may change one."""
+    kind = unwrap(annotation)[0]
+    if get_origin(kind) is list and get_args(kind) and isinstance(data, list):
+        return [restored(item, get_args(kind)[0]) for item in data]
+    if not (is_model(kind) and isinstance(data, dict)):
+        return data
+    with contextlib.suppress(ValueError):
+        if plain(value := convert(data, kind), round_trip=True) == data:
+            return value
+    keys = {name: info.serialization_alias or name for name, info in kind.model_fields.items()}
+    if data.keys() != set(keys.values()):
+        return data
+    kinds = {name: info.annotation for name, info in kind.model_fields.items()}
+    return kind.model_construct(
+        **{n: convert(restored(data[keys[n]], k), k) for n, k in kinds.items()}
+    )
 
 
 @functools.lru_cache(256)

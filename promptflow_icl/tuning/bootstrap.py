@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 from promptflow_icl.checks import check_count
 from promptflow_icl.core.define import step_of
 from promptflow_icl.core.predictor import Predictor
-from promptflow_icl.core.scope import using, within
+from promptflow_icl.core.scope import holding_out, using
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.threads import each
 from promptflow_icl.core.trace import Trace
@@ -75,7 +75,7 @@ def training_run(
 ) -> Trace | Exception | None:
     """The trace of a run that scores enough, None for one that does not, or what went wrong."""
     try:
-        with within(held_out=example, trace=None, path="", lessons={}):
+        with holding_out(example, path="", lessons={}):
             run = program.run(**example.inputs)
             return run.trace if measure(metric, program, run, example) >= threshold else None
     except FATAL:

@@ -14,6 +14,7 @@ from promptflow_icl.checks import check_count
 from promptflow_icl.core.define import step_of
 from promptflow_icl.core.scope import as_lm, using
 from promptflow_icl.core.step import Step
+from promptflow_icl.display import ShownAsText
 from promptflow_icl.errors import DataError, DefinitionError, MissingExtra
 from promptflow_icl.evaluation.evaluate import checked
 from promptflow_icl.evaluation.folder import claimed
@@ -49,7 +50,7 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class Optimized(Generic[P, R]):
+class Optimized(ShownAsText, Generic[P, R]):
     """`before`, `after` and `gain` are on `n` examples that the search never saw."""
 
     program: Step[P, R]
@@ -67,8 +68,8 @@ class Optimized(Generic[P, R]):
         kept = [attempt.change for attempt in self.attempts[1:] if attempt.kept]
         failed = " Failed calls, which score 0: {} before and {} after.".format(*self.failed)
         return (
-            f"Tried {len(self.attempts) - 1} changes in {self.seconds:.0f} s and {self.tokens:,} "
-            f"tokens, and kept: {'; '.join(kept) or 'none'}.\n"
+            f"Changes tried: {len(self.attempts) - 1}, in {self.seconds:.0f} s and {self.tokens:,} "
+            f"tokens. Kept: {'; '.join(kept) or 'none'}.\n"
             f"On {self.n} examples that the search never saw: {self.before} before, {self.after} "
             f"after, a gain of {self.gain:+}.{failed if any(self.failed) else ''}"
         )

@@ -107,3 +107,11 @@ def test_a_high_concurrency_reaches_the_servers_limit_on_requests(monkeypatch):
     for spec, at_once in ("http://a", 256), ("http://a", 8), ("hf:b", 256):
         models.open_lm(spec, at_once=at_once)
     assert given == [256, None, None]
+
+
+def test_a_program_may_be_in_a_package(cli):
+    Path("shop").mkdir()
+    Path("shop/__init__.py").write_text("MOOD = 'good'")
+    Path("shop/moods.py").write_text("from . import MOOD\ndef guess(text: str): return MOOD")
+    assert cli("eval shop/moods.py:guess --data data.csv --metric accuracy --json") == 0
+    assert json.loads(cli.out)["accuracy"] == 75

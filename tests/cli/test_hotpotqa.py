@@ -161,7 +161,7 @@ def test_failed_questions_are_counted_and_explained(cli):
         ("--method dsp,vanilla --save x", "one method"),
         ("--setting distractor --question Why", "takes no"),
         ("--limit 0", "--limit"),
-        (f"--save {SAMPLE}", "is not a promptflow_icl program"),
+        (f"--save {SAMPLE}", "is not a saved program"),
         ("--limt 3", "--limt"),
     ],
 )

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -36,3 +37,11 @@ def test_escape_sequences_do_not_reach_the_terminal():
         out.print("\x1b]0;title\x9b", table(["Answer"], [["\x1b[2Jcell"]]))
     assert "cell" in captured.get()
     assert not {"\x1b", "\x9b"} & set(captured.get())
+
+
+def test_the_version_is_the_changelog_s_latest(command):
+    run = command()
+    assert run("--version") == 0
+    assert (
+        f"# Changelog\n\n## {run.out}" in (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
+    )

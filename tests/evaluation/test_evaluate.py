@@ -1,6 +1,7 @@
 import enum
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -255,3 +256,22 @@ class Side(enum.Enum):
 def test_metrics(prediction, expected, em, f1):
     assert icl.exact_match(prediction, expected) == em
     assert icl.f1(prediction, expected) == pytest.approx(f1)
+
+
+def test_a_changed_reward_is_another_run(tmp_path):
+    evaluated("a", icl.best_of(2, lambda value: len(value))(ask), out=tmp_path)
+    with pytest.raises(icl.DataError, match="reward was"):
+        evaluated("a", icl.best_of(2, lambda value: -len(value))(ask), out=tmp_path)
+
+
+def test_a_program_s_own_thread_does_not_see_the_example_s_answer():
+    examples, lm = pairs("one", "two"), FakeLM("a")
+    shown = icl.few_shot(examples)(returning(str, lm=lm))
+
+    @icl.program
+    def threaded(question: str) -> str:
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(shown, question).result()
+
+    icl.evaluate(threaded, examples[:1])
+    assert "A-two" in lm.prompts[0] and "A-one" not in lm.prompts[0]

@@ -7,6 +7,7 @@ import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
+from pydantic import BaseModel
 
 import promptflow_icl as icl
 from promptflow_icl.evaluation import examples
@@ -181,3 +182,31 @@ def test_a_malformed_file_is_named_with_its_line(tmp_path, name, text, message):
 )
 def test_public_files_load(shared_data, name, count):
     assert len(icl.load_examples(shared_data / name, ask)) == count
+
+
+@pytest.mark.parametrize("cell", ["['Prague', 'Praha']", "['Prague' 'Praha']"])
+def test_a_list_may_be_written_as_pandas_writes_it(tmp_path, cell):
+    (tmp_path / "a.csv").write_text(f'question,answer\nWhere?,"{cell}"\n')
+    for step in (ask, returning(list[str])):
+        assert loaded(tmp_path / "a.csv", step)[0][1] == ["Prague", "Praha"]
+
+
+def test_decimal_commas_are_read_where_they_are_clear(tmp_path):
+    (path := tmp_path / "a.csv").write_text("question;answer\na;1,5\nb;2,250\nc;1.200,5\n")
+    assert [output for _, output in loaded(path, returning(float))] == [1.5, 2.25, 1200.5]
+    for unclear in ("2,250", "12.000"):
+        path.write_text(f"question;answer\na;3\nb;{unclear}\n")
+        with pytest.raises(icl.DataError, match=r"line 3.*two different numbers"):
+            loaded(path, returning(float))
+    path.write_text('question,answer\nb,"2,250"\n')
+    assert loaded(path, returning(int))[0][1] == 2250
+
+
+def test_a_record_may_be_labelled_by_a_column_for_each_field(tmp_path):
+    class Person(BaseModel):
+        name: str
+        age: int = 0
+
+    (tmp_path / "a.csv").write_text("question,Name,Age\na,Ann,3\nb,Bo,\n")
+    outputs = [output for _, output in loaded(tmp_path / "a.csv", returning(Person))]
+    assert outputs == [Person(name="Ann", age=3), Person(name="Bo")]

@@ -70,3 +70,8 @@ def test_passage_recall_goes_by_named_passages_or_else_by_the_answer():
     with icl.using(FakeLM("x")):
         result = icl.evaluate(icl.retrieve(films())(answer), examples, [icl.passage_recall, icl.f1])
     assert [record["scores"]["passage_recall"] for record in result.records] == [0.5, 1, 0]
+
+
+def test_a_label_is_read_as_the_prediction_s_type():
+    assert [icl.accuracy(*pair) for pair in [(False, 0), (3.0, 3), (True, 0)]] == [1, 1, 0]
+    assert icl.macro_f1.count(True, 0) == {"gold false": 1, "guess true": 1, "right false": 0}

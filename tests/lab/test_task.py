@@ -30,7 +30,7 @@ def test_a_list_makes_it_multiple_choice_in_a_table_too(tmp_path):
     assert task.choices == "options"
     assert {example.output for example in task.train + task.data} == {"x", "v"}
     with pytest.raises(icl.DataError, match="must be the text of one of its options"):
-        task_of(tmp_path, table.format("B"))
+        task_of(tmp_path, table.format("w"))
 
 
 @pytest.mark.parametrize(("item", "choices"), [("a", "notes"), ("It is a.", None)])
@@ -130,3 +130,19 @@ def test_strategies_that_an_experiment_cannot_keep_are_named(pets, copier):
         icl.lab.shots(**options, step=icl.rank(vote=0.5)(kind))
     with pytest.raises(icl.DefinitionError, match="k above 0"):
         icl.lab.shots(**pets, lm=copier, k=0, conditions="vote")
+
+
+@pytest.mark.parametrize("marks", ["AB", (0, 1), (1, 2)])
+def test_a_choice_may_be_given_by_its_letter_or_its_place(marks):
+    rows = [icl.Example({"question": f"q{m}", "choices": ["x", "y"]}, m) for m in marks]
+    task = load_task(rows, None, None, None, None, 0, "")
+    assert [e.output for e in sorted(task.train + task.data, key=lambda e: e.id)] == ["x", "y"]
+
+
+def test_two_files_that_spell_their_labels_differently_are_refused():
+    data, train = (
+        [icl.Example({"text": f"{labels}{n}"}, labels[n % 2]) for n in range(8)]
+        for labels in ("ab", "01")
+    )
+    with pytest.raises(icl.DataError, match="Spell them alike"):
+        load_task(data, train, None, None, None, 0, "")

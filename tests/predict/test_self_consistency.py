@@ -1,6 +1,7 @@
 import itertools
 
 import pytest
+from pydantic import BaseModel
 
 import promptflow_icl as icl
 from promptflow_icl.predict.self_consistency import more_needed
@@ -15,6 +16,7 @@ from tests.helpers import answer, ask, films, returning, run
         (["-5", "-5", "5"], "-5"),
         (["1.5", "15", "15"], "15"),
         (["C++", "C", "C"], "C"),
+        (["**Paris**", "Paris", "Lyon"], "Paris"),
         (["Paris", "paris.", "Lyon"], "Paris"),
     ],
 )
@@ -69,3 +71,12 @@ def test_adaptive_voting_draws_fresh_samples_until_the_leader_is_clear():
     assert result.votes == {"A": 6, "B": 1}
     assert [request.n for request in lm.requests] == [4, 3]
     assert lm.requests[0].seed != lm.requests[1].seed
+
+
+def test_records_that_differ_in_free_text_are_decided_by_their_other_fields():
+    class Reasoned(BaseModel):
+        why: str
+        city: str
+
+    samples = ["a\nCity: Lyon", "b\nCity: Paris", "c\nCity: paris"]
+    assert run(icl.self_consistency(3)(returning(Reasoned)), samples)[0].value.city == "Paris"

@@ -1,8 +1,9 @@
 import re
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import pytest
+from pydantic import Field
 
 import promptflow_icl as icl
 from tests.helpers import answer, ask, pairs, prompt_of, returning, run
@@ -147,3 +148,9 @@ def test_a_signature_that_cannot_work_is_refused_at_definition():
     ]:
         with pytest.raises(icl.DefinitionError, match=message):
             icl.step(function)
+
+
+def test_a_number_s_bounds_and_description_reach_the_prompt():
+    stars = returning(Annotated[int, Field(ge=1, le=5, description="the stars")])
+    told = "Answer is the stars; a whole number, at least 1, at most 5."
+    assert told in str(prompt_of(stars, "Good?"))

@@ -1,0 +1,65 @@
+import enum
+from datetime import date
+
+import pytest
+from pydantic import BaseModel, ConfigDict, computed_field, field_validator
+
+import promptflow_icl as icl
+from tests.helpers import ask, prompt_of, returning
+
+
+class Priority(enum.Enum):
+    LOW = 1
+    HIGH = 2
+
+
+class Share(BaseModel):
+    percent: float
+
+    @field_validator("percent")
+    @classmethod
+    def as_fraction(cls, value):
+        return value / 100
+
+
+class Shares(BaseModel):
+    parts: list[Share]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(strict=True)
+    priority: Priority
+    due: date
+
+
+class Computed(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_enum_values=True)
+    priority: Priority
+
+    @computed_field
+    def urgent(self) -> bool:
+        return self.priority == 2
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        Share(percent=50),
+        Shares(parts=[Share(percent=50)]),
+        Strict(priority=Priority.LOW, due=date(2020, 1, 2)),
+        Computed(priority=2),
+    ],
+    ids=repr,
+)
+def test_a_model_among_the_demonstrations_is_loaded_as_it_was_saved(tmp_path, value):
+    step = returning(type(value))
+    taught = icl.few_shot([icl.Example({"question": "a"}, value)])(step)
+    taught.save(tmp_path / "saved.json")
+    loaded = icl.few_shot([])(step).load(tmp_path / "saved.json")
+    assert prompt_of(loaded, "b") == prompt_of(taught, "b")
+
+
+def test_a_later_release_s_file_is_not_overwritten(tmp_path):
+    (path := tmp_path / "a.json").write_text('{"format": "promptflow_icl program", "version": 9}')
+    with pytest.raises(icl.DataError, match="Choose another name"):
+        ask.save(path)
