@@ -18,7 +18,7 @@ Row: TypeAlias = tuple[int, list[str]]
 _SAMPLE_LINES = 100
 _MAX_SHEET_BYTES = 500 * 10**6
 _ONE_COLUMN = "\x1f"  # A separator that text does not hold.
-_CONTINENTAL = re.compile(r"-?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d+)(?:,\d+)?")
+_CONTINENTAL = re.compile(r"-?(?:[1-9]\d{0,2}(?:[.\s]\d{3})+|\d+)(?:,\d+)?")
 _GROUPED_OR_DECIMAL = re.compile(r"-?[1-9]\d{0,2}(?:,\d{3}|\.000)")
 _COLUMN_NAME = re.compile(r"[^\W\d][\w./()%#-]*( [\w./()%#-]+){0,3}(?<!\.)")
 
@@ -95,7 +95,7 @@ def read_decimal_commas(
         )
     for _, row, text in cells:
         if _CONTINENTAL.fullmatch(text):
-            row[column] = text.replace(".", "").replace(",", ".")
+            row[column] = re.sub(r"[.\s]", "", text).replace(",", ".")
 
 
 def _separator(path: PathLike) -> str:

@@ -53,7 +53,8 @@ def mapped(
 
 def typed_cell(place: str, column: str, value: Any, kind: Any, read: Callable[[Any], Any]) -> Any:
     plain, nullable = unwrap(kind)
-    if is_blank(value) or (value == [] and get_origin(plain) is not list):
+    is_nan = plain is float and str(value).strip().lower() == "nan"
+    if is_blank(value) or is_nan or (value == [] and get_origin(plain) is not list):
         if nullable:
             return None
         raise DataError(f"{place}: '{column}' is empty.")

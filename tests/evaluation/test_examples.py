@@ -192,12 +192,15 @@ def test_a_list_may_be_written_as_pandas_writes_it(tmp_path, cell):
 
 
 def test_decimal_commas_are_read_where_they_are_clear(tmp_path):
-    (path := tmp_path / "a.csv").write_text("question;answer\na;1,5\nb;2,250\nc;1.200,5\n")
-    assert [output for _, output in loaded(path, returning(float))] == [1.5, 2.25, 1200.5]
+    (path := tmp_path / "a.csv").write_text("question;answer\na;1,5\nb;2,250\nc;1.200,5\nd;1 200,5")
+    assert [output for _, output in loaded(path, returning(float))] == [1.5, 2.25, 1200.5, 1200.5]
     for unclear in ("2,250", "12.000"):
         path.write_text(f"question;answer\na;3\nb;{unclear}\n")
         with pytest.raises(icl.DataError, match=r"line 3.*two different numbers"):
             loaded(path, returning(float))
+    path.write_text("question,answer\nb,NaN\n")
+    with pytest.raises(icl.DataError, match="'answer' is empty"):
+        loaded(path, returning(float))
     path.write_text('question,answer\nb,"2,250"\n')
     assert loaded(path, returning(int))[0][1] == 2250
 
