@@ -83,15 +83,18 @@ def read_decimal_commas(
 ) -> None:
     """Respell a column of numbers in a file with semicolons, which comes from where 1,5 is 1.5."""
     cells = [(place, row, str(row.get(column)).strip()) for place, row in rows]
-    unsure = [(place, text) for place, _, text in cells if _GROUPED_OR_DECIMAL.fullmatch(text)]
-    decimal = [text for _, _, text in cells if _CONTINENTAL.fullmatch(text) and "," in text]
-    if not (unsure or decimal) or _separator(path) != ";":
+    marked = [(place, text) for place, _, text in cells if re.fullmatch(r"-?\d[\d\s]*[.,].*", text)]
+    unsure = [(place, text) for place, text in marked if _GROUPED_OR_DECIMAL.fullmatch(text)]
+    # The other cells may show which mark the column uses for decimals.
+    clear = [text for _, text in marked if not re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", text)]
+    commas = {bool(_CONTINENTAL.fullmatch(text)) for text in clear}
+    if commas == {False} or not (commas or unsure) or _separator(path) != ";":
         return
-    if all(map(_GROUPED_OR_DECIMAL.fullmatch, decimal)):
-        place, text = unsure[0]
+    if commas != {True}:
+        place, text = (unsure or marked)[0]
         raise DataError(
-            f"{place}: in a file with semicolons, '{text}' may be two different numbers. "
-            "Write it with no thousands separator, and with a point before any decimals."
+            f"{place}: in this column '{text}' may be two different numbers. Write all of them "
+            "with a decimal point, and with no thousands separator."
         )
     for _, row, text in cells:
         if _CONTINENTAL.fullmatch(text):

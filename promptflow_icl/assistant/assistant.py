@@ -10,13 +10,14 @@ from types import EllipsisType
 
 from promptflow_icl.answer import MAX_QUESTION, Answer
 from promptflow_icl.assistant import conversation, quoting, steps
+from promptflow_icl.assistant.claims import is_refusal
 from promptflow_icl.assistant.conversation import Exchange
 from promptflow_icl.assistant.documents import Documents, open_documents
 from promptflow_icl.assistant.evidence import Evidence, is_about, weigh
 from promptflow_icl.assistant.near_miss import as_asked
 from promptflow_icl.assistant.prose import is_latin, keywords, names
 from promptflow_icl.assistant.questions import asks_how, is_small_talk, leans, points, wants_phrase
-from promptflow_icl.assistant.support import Supported, is_refusal
+from promptflow_icl.assistant.support import Supported
 from promptflow_icl.core.define import program
 from promptflow_icl.core.scope import current_lm, within
 from promptflow_icl.core.step import Step

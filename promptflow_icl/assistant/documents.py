@@ -14,7 +14,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 from promptflow_icl.errors import DataError, IndexUnusable
 from promptflow_icl.files import PathLike, naming
 from promptflow_icl.index.index import Index
-from promptflow_icl.index.manifest import MANIFEST
+from promptflow_icl.index.manifest import MANIFEST, read_manifest
 from promptflow_icl.types import Passage
 
 _LEAST_PAUSE = 1.0
@@ -71,6 +71,12 @@ class Documents:
 
     def _update(self) -> None:
         started = time.monotonic()
+        try:
+            is_sound = read_manifest(self._place) or (self._place / MANIFEST).exists()
+        except DataError:
+            is_sound = False
+        if not is_sound:
+            shutil.rmtree(self._place, ignore_errors=True)
         try:
             self.index = Index.build(self._folder, self._place)
         except IndexUnusable:

@@ -17,10 +17,6 @@ _FUNCTION_WORDS = frozenset(
         "with would yes you your"
     )
 )
-_ENGLISH = re.compile(r"(?i)\b(?:the|and|you|are|with|that|this|it|can|be|not|your|from)\b")
-_NEGATION = re.compile(
-    r"(?i)(?:\b(?:not|no|never|cannot|without)|n['’]t)\s((?:(?! and | but )[^,.;:]){0,60})"
-)
 _BLOCK = re.compile(r"[ \t]*\S.*(?:\n[ \t]*\S.*)*")
 _CODE_LINE = re.compile(
     r"""(?x) >>> | \.\.\. | \$\s | \#\s | [ ]{2,}[^-*\d\s] | [\]})<{@] | (?:from\s\S+\s)?import\s
@@ -44,15 +40,6 @@ def keywords(text: str) -> set[str]:
 def word_pairs(text: str) -> Iterator[tuple[set[str], set[str]]]:
     """The keywords of each word and of the next, as in "sick" and "leave"."""
     return pairwise(map(keywords, text.split()))
-
-
-def is_english(text: str) -> bool:
-    return bool(_ENGLISH.search(text))
-
-
-def negated(text: str) -> set[str]:
-    """The keywords after each "not" or the like, within its clause."""
-    return keywords(" ".join(_NEGATION.findall(text)))
 
 
 def is_latin(text: str) -> bool:

@@ -21,6 +21,7 @@ from promptflow_icl.core.scope import using
 from promptflow_icl.core.step import Step
 from promptflow_icl.errors import DataError, LMError, needs_extra
 from promptflow_icl.lm.connect import DEFAULT_MODEL
+from promptflow_icl.progress import announce
 from promptflow_icl.types import LM, Message
 
 # On a CPU it reads better and faster than a small chat model, but it cannot follow an instruction.
@@ -36,6 +37,7 @@ InstructionFlag = Annotated[
 def open_assistant(
     folder: Path, lm: LM | str | None, instruction: str, load: Path | None, embedder: str | None
 ) -> tuple[Step[..., Answer], LM]:
+    announce("Loading the models, and reading the documents.")
     with needs_extra("An assistant"):
         from promptflow_icl.assistant.assistant import Assistant
         from promptflow_icl.index.index import Index

@@ -66,8 +66,11 @@ def _imported(path: Path) -> ModuleType:
     # As for a script or for `python -m`, its neighbours and its project can be imported.
     sys.path += [str(path.parent), str(root), str(Path.cwd())]
     try:
-        if root != path.parent:
-            return importlib.import_module(".".join(path.relative_to(root).with_suffix("").parts))
+        top, *below = path.relative_to(root).with_suffix("").parts
+        # Its package's name may be taken by another, such as an installed copy.
+        package = below and top.isidentifier() and importlib.util.find_spec(top)
+        if package and package.origin == str(root / top / "__init__.py") and "." not in path.stem:
+            return importlib.import_module(".".join([top, *below]))
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
     except Error:

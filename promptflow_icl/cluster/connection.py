@@ -45,10 +45,9 @@ def connected(address: str) -> Iterator[Any]:
                         logging_level=logging.CRITICAL,
                     )
             except Exception as error:  # Ray raises this very type when a node is slow to start.
-                raise Error(
-                    f"Cannot run Ray at {address}. To join a cluster, be on one of its nodes, with "
-                    f"its versions of Python and Ray. The cause: {error}"
-                ) from error
+                advice = "Be on one of the cluster's nodes, with its versions of Python and Ray."
+                advice = "Try again on a quieter machine." if address == "local" else advice
+                raise Error(f"Cannot run Ray at {address}. {advice} The cause: {error}") from error
         context = ray.data.DataContext.get_current()
         # The detectors ask the dashboard, and a slow model is no stalled run.
         stack.enter_context(patch.object(context.issue_detectors_config, "detectors", []))

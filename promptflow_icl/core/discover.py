@@ -34,7 +34,7 @@ def referenced(function: Callable[..., Any], kind: type[T]) -> Iterator[tuple[T,
             value, owner = value.__func__, value.__self__
         reached: list[tuple[Any, object]]
         if isinstance(value, types.FunctionType):
-            names = frozenset(names_in_code(value.__code__))
+            names = frozenset(_names_in(value.__code__))
             reached = [(each, None) for each in (owner, *_variables(value, names))]
         elif isinstance(value, functools.partial):
             reached = [(x, None) for x in (value.func, *value.args, *value.keywords.values())]
@@ -62,11 +62,11 @@ def _variables(function: types.FunctionType, names: frozenset[str]) -> Iterator[
             continue
 
 
-def names_in_code(code: types.CodeType) -> Iterator[str]:
+def _names_in(code: types.CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from names_in_code(constant)
+            yield from _names_in(constant)
 
 
 def _is_skipped(value: object, home: str) -> bool:

@@ -51,7 +51,7 @@ _scope: ContextVar[Scope] = ContextVar("promptflow_icl", default=Scope())  # noq
 _configured: LM | None = None
 _connected: dict[str, LM] = {}
 _connecting = threading.Lock()
-_under_way: set[object] = set()
+_under_way: dict[object, Example] = {}
 
 current = _scope.get
 
@@ -92,17 +92,23 @@ def tracing(trace: Trace, **changes: Any) -> Iterator[Trace]:
 @contextmanager
 def holding_out(example: Example, **changes: Any) -> Iterator[None]:
     """A run of its own, in which the example is no demonstration."""
-    _under_way.add(mark := object())
+    _under_way[mark := object()] = example
     try:
         with within(held_out=example, trace=None, **changes):
             yield
     finally:
-        _under_way.discard(mark)
+        del _under_way[mark]
 
 
 def held_out(inputs: Mapping[str, Any]) -> Example | None:
     """A thread that a program starts itself has no scope, and must not see its answer either."""
-    return current().held_out or (Example(inputs) if _under_way else None)
+    if (own := current().held_out) or not _under_way:
+        return own
+    texts = {value for value in inputs.values() if isinstance(value, str)}
+    for example in list(_under_way.values()):
+        if any(isinstance(value, str) and value in texts for value in example.inputs.values()):
+            return example
+    return None
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from promptflow_icl.answer import Answer
+from promptflow_icl.errors import DefinitionError
 from promptflow_icl.evaluation.metrics import Metric, aliases, label, overlap
 from promptflow_icl.template.render import show
 from promptflow_icl.types import Example
@@ -17,6 +18,7 @@ _WORD = re.compile(r"(?:(?<!\w)-)?\d+(?:[.,]\d+)*|[\u3040-\u9fff]|[^\W\d\u3040-\
 
 def answer_match(prediction: Answer, expected: Any) -> float:
     """1 if the answer holds the expected words, or if it rightly declines."""
+    _check(prediction, "answer_match")
     if not (wanted := _wanted(expected)):
         return float(prediction.answer is None)
     return float(_holds(prediction.answer or "", wanted))
@@ -27,6 +29,7 @@ def cites_source(prediction: Answer, expected: Any, *, example: Example) -> floa
 
     For an example that names no source, whether a quote holds the expected words.
     """
+    _check(prediction, "cites_source")
     if not (named := example.metadata.get("source")):
         if not (wanted := _wanted(expected)):
             return float(prediction.answer is None)
@@ -37,6 +40,11 @@ def cites_source(prediction: Answer, expected: Any, *, example: Example) -> floa
         parts = PurePosixPath(citation.source).parts
         cited |= {citation.title, citation.id, *("/".join(parts[n:]) for n in range(len(parts)))}
     return float(not set(map(label, cited)).isdisjoint(map(label, names)))
+
+
+def _check(prediction: object, metric: str) -> None:
+    if not isinstance(prediction, Answer):
+        raise DefinitionError(f"{metric} scores an assistant's Answer. For text, use f1.")
 
 
 def _wanted(expected: Any) -> list[str]:

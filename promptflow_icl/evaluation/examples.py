@@ -1,6 +1,8 @@
 """Reads labelled examples from tables, records and the SQuAD layout."""
 
+import contextlib
 import functools
+import json
 import random
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,6 +19,9 @@ from promptflow_icl.tables import read_decimal_commas, read_sheet, read_table
 from promptflow_icl.template.columns import is_blank, mapped, typed_cell, unpaired
 from promptflow_icl.template.structures import convert, is_model, quoted_list, unwrap
 from promptflow_icl.types import Example
+
+# Each row by its columns' keys, after its place in the file.
+Rows = list[tuple[str, dict[str, Any]]]
 
 MAX_EXAMPLES = 2_000_000
 
@@ -48,7 +53,7 @@ def load_examples(
     """
     rows, step = _keyed_rows(path), step and step_of(step)
     if step and "output" not in (columns or {}):
-        _gather_fields(rows, step)
+        _gather_fields(path, rows, step, set(map(column_key, (columns or {}).values())))
     present = list(dict.fromkeys(column for _, row in rows for column in row))
     inputs, roles = _layout(
         path, present, step, {n: column_key(c) for n, c in (columns or {}).items()}
@@ -56,6 +61,8 @@ def load_examples(
     kind = step.declared.output if step else Any
     # An assistant is expected to give a text, or to decline where the cell is blank.
     kind = str | None if kind is Answer else kind
+    for column in (roles.get("output", ""), *_ALIASES):
+        _read_lists(rows, column)
     types = {column_key(n): own for n, own in step.declared.types.items()} if step else {}
     typed = {column: types.get(name) for name, column in inputs.items()}
     for column, own in (typed | {roles.get("output", ""): kind}).items():
@@ -113,25 +120,33 @@ def _layout(
     return inputs, roles
 
 
-def _gather_fields(rows: list[tuple[str, dict[str, Any]]], step: Step[..., Any]) -> None:
+def _gather_fields(path: PathLike, rows: Rows, step: Step[..., Any], taken: set[str]) -> None:
     """Make an output of the columns that are named like the fields of a pydantic result."""
     if not is_model(model := unwrap(step.declared.output)[0]):
         return
-    fields = {column_key(n): n for n in model.model_fields if n not in step.parameters}
-    needed = {column_key(n) for n, info in model.model_fields.items() if info.is_required()}
-    first = rows[0][1]
-    has_whole = "output" in first or any(
-        str(first.get(c)).startswith("{") for c in _ROLES["output"]
-    )
-    if has_whole or not needed <= fields.keys() & first.keys() or fields.keys().isdisjoint(first):
-        return
-    for place, row in rows:
-        row["output"] = values = {}
-        for column, name in fields.items():
-            cell, info = row.pop(column, None), model.model_fields[name]
-            if info.is_required() or not is_blank(cell):
-                read = functools.partial(convert, annotation=info.annotation)
-                values[name] = typed_cell(place, column, cell, info.annotation, read)
+    present = {column for _, row in rows for column in row} - taken
+    present -= set(map(column_key, step.parameters))
+    fields = {n: info for n, info in model.model_fields.items() if column_key(n) in present}
+    needed = {name for name, info in model.model_fields.items() if info.is_required()}
+    others = (cell for column, cell in rows[0][1].items() if column in present - {"metadata"})
+    if "output" in present or any(str(cell).startswith("{") for cell in others):
+        return  # A column holds the whole result.
+    for name, info in fields.items() if needed <= fields.keys() else ():
+        column, read = column_key(name), functools.partial(convert, annotation=info.annotation)
+        if unwrap(info.annotation)[0] in (int, float):
+            read_decimal_commas(path, rows, column)
+        for place, row in rows:
+            cell, output = row.pop(column, None), row.setdefault("output", {})
+            if name in needed or not is_blank(cell):
+                output[name] = typed_cell(place, column, cell, info.annotation, read)
+
+
+def _read_lists(rows: Rows, column: str) -> None:
+    """As pandas writes them. Where only some cells look so, those are answers about code."""
+    filled = [row for _, row in rows if not is_blank(row.get(column))]
+    if all(isinstance(row[column], str) and quoted_list(row[column]) for row in filled):
+        for row in filled:
+            row[column] = quoted_list(row[column])
 
 
 def _output(place: str, row: dict[str, Any], column: str, kind: Any) -> Any:
@@ -146,8 +161,8 @@ def _output(place: str, row: dict[str, Any], column: str, kind: Any) -> Any:
     return typed_cell(place, column, output, kind, read)
 
 
-def _keyed_rows(path: PathLike) -> list[tuple[str, dict[str, Any]]]:
-    rows: list[tuple[str, dict[str, Any]]] = []
+def _keyed_rows(path: PathLike) -> Rows:
+    rows: Rows = []
     with naming(path):
         size, unpacked = Path(path).stat().st_size, 0
         for place, row in _rows(path) if size <= MAX_FILE_BYTES else ():
@@ -200,8 +215,11 @@ def _unwrapped(path: PathLike, data: list[Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _listed(value: Any) -> Any:
-    """A table's cell may hold a list of aliases."""
-    return (isinstance(value, str) and quoted_list(value)) or value
+    """A table's cell holds a list of aliases as JSON."""
+    if isinstance(value, str) and value.lstrip().startswith('["'):
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
 
 
 def _answers(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """Metrics that are not a mean of examples' scores, but a function of their summed counts."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -28,9 +29,7 @@ class Pooled:
 
     def score(self, counts: Sequence[Counts], minus: Sequence[Counts] | None = None) -> Score:
         """With a bootstrap interval. Given `minus`, the paired difference from those counts."""
-        with needs_extra(self.name):
-            import numpy as np
-            from scipy import sparse
+        import numpy as np
 
         # Records come in the order in which they ended, and the draws must not depend on that.
         sides = [[sorted(row.items()) for row in side] for side in (counts, minus or counts)]
@@ -39,12 +38,14 @@ class Pooled:
         def totals(rows: Sequence[Counts]) -> Any:
             names = {name: at for at, name in enumerate(sorted({n for row in rows for n in row}))}
             cells = [(names[n], at, v) for at, i in enumerate(order) for n, v in rows[i].items()]
-            down, across, values = zip(*cells, strict=True)
-            table = sparse.csr_array((values, (down, across)), shape=(len(names), len(rows)))
+            name_of, row_of, values = map(np.array, zip(*cells, strict=True))
             # Each side of a difference gets the same draws.
             random, chance = np.random.default_rng(0), np.full(len(rows), 1 / len(rows))
             weights = (random.multinomial(len(rows), chance) for _ in range(_RESAMPLES))
-            sums = (table @ each for each in (np.ones(len(rows)), *weights))
+            sums = (
+                np.bincount(name_of, values * each[row_of])
+                for each in itertools.chain([np.ones(len(rows))], weights)
+            )
             return np.array([self.total(dict(zip(names, s.tolist(), strict=True))) for s in sums])
 
         whole, *resampled = 100 * (totals(counts) - (totals(minus) if minus else 0))

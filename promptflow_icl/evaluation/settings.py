@@ -7,6 +7,7 @@ import inspect
 import site
 import sysconfig
 import types
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
 from pathlib import Path
@@ -14,7 +15,6 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from promptflow_icl.core.discover import names_in_code
 from promptflow_icl.core.predictor import Predictor
 from promptflow_icl.core.saved import as_json
 from promptflow_icl.core.scope import as_lm, current_lm
@@ -69,50 +69,51 @@ def describe_lm(lm: LM) -> str:
     return f"{lm.info.name} ({lm.info.mode}{f', options {digest(options)}' if options else ''})"
 
 
-def describe_function(function: Callable[..., Any]) -> str:
-    """Its name, and a digest of its code, with the helpers and plain variables that this names."""
+def describe_function(function: Callable[..., Any]) -> Any:
+    """Its name and a digest of its code and helpers; and one of each variable that they read."""
     if isinstance(function, functools.partial):
-        return f"{describe_function(function.func)} {_data([function.args, function.keywords])}"
+        return [describe_function(function.func), _data([function.args, function.keywords])]
     owner, function = getattr(function, "__self__", None), getattr(function, "__func__", function)
     if not isinstance(function, types.FunctionType):
         return type(function).__name__
-    if function.__module__.startswith("promptflow_icl."):
+    if str(function.__module__).startswith("promptflow_icl."):
         return function.__name__
-    reached, parts, variables = [function], list[Any](), []
+    reached, parts = [function], list[Any]()
+    variables, assigned = defaultdict[str, list[Any]](list), set[str]()
     for own in reached:
         parts += [_code(own.__code__), own.__defaults__, own.__kwdefaults__]
+        assigned |= _names(own.__code__, "STORE_GLOBAL", "STORE_DEREF")
+        assigned |= {f".{name}" for name in _names(own.__code__, "STORE_ATTR")}
         for name, value in _named(own, owner):
-            if isinstance(value, str | int | float | tuple | Enum) and not name.startswith("__"):
-                variables.append((name, value))
+            if isinstance(value, str | int | float | tuple | Enum) and "__" not in name:
+                variables[name].append(value)
             # Under a decorator such as functools.cache, too. Lookups are static, and run no code.
             for found in (value, inspect.getattr_static(value, "__wrapped__", None)):
                 if inspect.isfunction(found) and _is_users(found) and found not in reached:
                     reached.append(found)
+    code = f"{function.__name__} {_data(parts)}"
     # What the code itself assigns, such as a count of calls, is no setting.
-    assigned = {name for own in reached for name in _assigned(own.__code__)}
-    parts += [variable for variable in variables if variable[0] not in assigned]
-    return f"{function.__name__} {_data(parts)}"
+    read = {f"variable {n}": _data(own) for n, own in variables.items() if n not in assigned}
+    return {"": code, **read} if read else code
 
 
-def _assigned(code: types.CodeType) -> Iterator[str]:
-    stores = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
-    for op in dis.get_instructions(code):
-        if op.opname in stores:
-            yield op.argval
-        elif isinstance(op.argval, types.CodeType):
-            yield from _assigned(op.argval)
+def _names(code: types.CodeType, *operations: str) -> set[str]:
+    """What the code, and any inside it, does one of these operations on."""
+    inner = (_names(c, *operations) for c in code.co_consts if isinstance(c, types.CodeType))
+    return {op.argval for op in dis.get_instructions(code) if op.opname in operations}.union(*inner)
 
 
 def _named(function: types.FunctionType, owner: object) -> Iterator[tuple[str, Any]]:
-    """What its code names: variables, and attributes of `owner` and of the modules among those."""
-    names = sorted(set(names_in_code(function.__code__)))
-    values = {name: function.__globals__[name] for name in names if name in function.__globals__}
+    """Its variables; and as ".name", attributes of `owner` and of the modules among those."""
+    loaded = sorted(_names(function.__code__, "LOAD_GLOBAL") & function.__globals__.keys())
+    values = {name: function.__globals__[name] for name in loaded}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # Not assigned yet.
             values[name] = cell.cell_contents
     yield from values.items()
     for holder in (owner, *(v for v in values.values() if inspect.ismodule(v) and _is_users(v))):
-        yield from ((name, inspect.getattr_static(holder, name, None)) for name in names)
+        for name in sorted(_names(function.__code__, "LOAD_ATTR", "LOAD_METHOD")):
+            yield f".{name}", inspect.getattr_static(holder, name, None)
 
 
 def _is_users(value: types.FunctionType | types.ModuleType) -> bool:
@@ -122,8 +123,18 @@ def _is_users(value: types.FunctionType | types.ModuleType) -> bool:
 
 def _data(value: Any) -> str:
     """A digest in which an object counts by its type alone: its text may hold an address."""
+
+    def stable(part: Any) -> Any:
+        if isinstance(part, set | frozenset):  # Its order differs between processes.
+            return sorted(map(_data, part))
+        if isinstance(part, Mapping):
+            return {key: stable(item) for key, item in part.items()}
+        if isinstance(part, list | tuple):
+            return list(map(stable, part))
+        return type(part).__name__ if isinstance(part, Iterator) else part
+
     return digest(
-        to_jsonable_python(value, bytes_mode="hex", fallback=lambda other: type(other).__name__)
+        to_jsonable_python(stable(value), bytes_mode="hex", fallback=lambda x: type(x).__name__)
     )
 
 

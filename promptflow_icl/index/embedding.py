@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
-from promptflow_icl.errors import LMError, needs_extra
+from promptflow_icl.errors import LMError
 from promptflow_icl.plain import encodable
 from promptflow_icl.types import Vectors
 
@@ -46,8 +46,8 @@ class TextEmbedder(ABC):
         return self._embed(texts, "passage")
 
     def _embed(self, texts: Sequence[str], role: Role) -> Vectors:
-        with needs_extra("Embedding"):
-            import numpy as np
+        import numpy as np
+
         if not texts:
             return np.empty((0, 0), np.float32)
         split = [self._windows(encodable(text)) for text in texts]

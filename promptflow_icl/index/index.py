@@ -114,10 +114,12 @@ class Index:
         if len(paths) == 1 and paths[0].suffix.lower() == ".toml" and not paths[0].is_dir():
             recipe = Recipe.read(paths[0])
         elif old := read_manifest(folder):
-            if passages == () and old.recipe.sources and old.passages:
+            if passages == () and old.passages:
                 raise DataError(f"There is nothing to index. {folder} is unchanged.")
-            recipe = old.recipe.model_copy(update={"sources": recipe.sources})
-            embedder = embedder_of(folder, old, None, device) if embedder is None else embedder
+            recipe = recipe.model_copy(update={"reranker": old.recipe.reranker})
+            if embedder is None:  # Another may have no room for the old chunks.
+                recipe = recipe.model_copy(update={"chunk_tokens": old.recipe.chunk_tokens})
+                embedder = embedder_of(folder, old, None, device)
         model = load_embedder(recipe.embedder if embedder is None else embedder, device)
         options = {
             "sources": [_absolute(Path(source)) for source in recipe.sources],

@@ -4,7 +4,9 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from promptflow_icl.errors import DataError, needs_extra
+import numpy as np
+
+from promptflow_icl.errors import DataError
 from promptflow_icl.index.dense import Dense
 from promptflow_icl.index.embedders import load_embedder
 from promptflow_icl.index.embedding import TextEmbedder
@@ -12,9 +14,6 @@ from promptflow_icl.index.lexical import Conditions, Lexical
 from promptflow_icl.index.manifest import Manifest, damaged, refuse_links
 from promptflow_icl.index.store import Store
 from promptflow_icl.index.vectors import fingerprint, read_vectors, same_embedder
-
-with needs_extra("An index"):
-    import numpy as np
 
 
 def embedder_of(

@@ -11,12 +11,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from promptflow_icl.errors import needs_extra
+import numpy as np
+
 from promptflow_icl.progress import progress
 from promptflow_icl.types import Embedder, Vectors
-
-with needs_extra("An index"):
-    import numpy as np
 
 Rows: TypeAlias = Sequence[int]
 

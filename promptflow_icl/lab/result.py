@@ -84,10 +84,12 @@ class Result(Shown):
         for names, rows in grouped(self.rows, *down).items():
             cells = {row[self.across]: _cell(row) for row in rows}
             lines.append([*names, *(cells.get(column, "") for column in columns)])
+        headings = [key.replace("vocabulary", "words") for key in down]
+        headings += [f"k={column}" if self.across == "k" else column for column in columns]
         return Group(
             Text(self.title, "bold"),
             Text("With 95% intervals.\n", "dim"),
-            table([*down, *(f"k={c}" if self.across == "k" else c for c in columns)], lines),
+            table(headings, lines),
             Text(f"\n{self.finding}"),
         )
 
@@ -95,7 +97,7 @@ class Result(Shown):
 def _cell(row: Row) -> str:
     failed = f", {row['failed']} failed" if row.get("failed") else ""
     low, high = row["interval"]
-    return f"{row['score']:.1f} ({low:.0f}–{high:.0f}){failed}"
+    return f"{row['score']:.0f} ({low:.0f}–{high:.0f}){failed}"
 
 
 def chosen(given: Iterable[str] | str | None, known: Iterable[str], what: str) -> list[str]:

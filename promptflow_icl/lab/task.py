@@ -86,8 +86,8 @@ class Task:
 
     def title(self, *models: LM, unit: str = "") -> str:
         who = f"{len(models)} models" if models[1:] else models[0].info.name
-        about = f"{self.kind}, from {' and '.join(self.step.parameters)}"
-        return f"{who}: {unit or self.unit} on {len(self.data)} of {self.name} ({about})"
+        about = f"{self.kind}; input: {', '.join(self.step.parameters)}"
+        return f"{who}: {unit or self.unit} on {len(self.data)} examples of {self.name} ({about})"
 
     def warn_of_strategies(self, experiment: str) -> None:
         if names := [e.name for e in self.predictor.edits] + [w.name for w in self.step.wrappers]:

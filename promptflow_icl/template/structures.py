@@ -103,7 +103,7 @@ def _json_codec(kind: Any, item: Codec | None) -> Codec:
     opener = "[" if get_origin(kind) is list else "{"
 
     def read(text: str) -> Any:
-        if item and text.startswith("['") and (quoted := quoted_list(text)):
+        if item and (quoted := quoted_list(text)):
             text = json.dumps(quoted)
         if item and not text.startswith("[") and (bullets := _bullets(text)):
             return [item.read(bullet) for bullet in bullets]
@@ -186,11 +186,12 @@ def restored(data: Any, annotation: Any) -> Any:
     kind = unwrap(annotation)[0]
     if get_origin(kind) is list and get_args(kind) and isinstance(data, list):
         return [restored(item, get_args(kind)[0]) for item in data]
+    if get_origin(kind) is dict and get_args(kind) and isinstance(data, dict):
+        return {key: restored(item, get_args(kind)[1]) for key, item in data.items()}
     if not (is_model(kind) and isinstance(data, dict)):
         return data
-    with contextlib.suppress(ValueError):
-        if plain(value := convert(data, kind), round_trip=True) == data:
-            return value
+    if plain(value := convert(data, kind), round_trip=True) == data:
+        return value
     keys = {name: info.serialization_alias or name for name, info in kind.model_fields.items()}
     if data.keys() != set(keys.values()):
         return data

@@ -130,3 +130,9 @@ def test_a_failed_update_leaves_the_index_as_it_was(folder, monkeypatch):
     monkeypatch.setattr("promptflow_icl.index.building.write_lexical", full)
     with pytest.warns(match="No space left"):
         assert assistant("Who directed Alien?").answer == "Ridley Scott"
+
+
+@pytest.mark.parametrize("spoil", [Path.unlink, lambda manifest: manifest.write_text("")])
+def test_a_cache_with_a_bad_manifest_is_built_again(folder, spoil):
+    spoil(icl.Assistant(folder).index.index.path / "icl-index.json")
+    assert icl.Assistant(folder)("Who directed Alien?").answer == "Ridley Scott"

@@ -44,6 +44,9 @@ def test_a_refusal_in_the_models_own_words_declines(reply):
         ("## Parental Leave Process\n\n1. It lasts **16 weeks**.\n2. It pays 10,000 euros.", ""),
         ("Yes.", ""),
         ("It takes five days.", ""),
+        ("It takes no more than 5 days.", ""),
+        ("There are two steps:\n- The team lead approves it.\n- It takes 5 days.", ""),
+        ("Ten urlop trwa 16 tygodni.", "Answer in Polish."),
         ("The logs do not store personal information.", ""),
         ("If a timeout is not given, it takes 5 days.", ""),
         ("Call the client:\n\n```python\nc = hr.Client(timeout=10)\n```", ""),
@@ -65,6 +68,7 @@ def test_a_good_reply_passes_whole(reply, instruction):
         ("It is approved by the team lead: Margaret.", ""),
         ("Parental leave lasts twenty weeks.", ""),
         ("52.", ""),
+        ("Staff get unlimited holidays in Hawaii.", "Answer in the user's language."),
         ("Parental leave lasts six weeks.", ""),
         ("Parental leave lasts 5 days.", ""),
         ("The logs store personal information.", ""),
@@ -115,8 +119,9 @@ def test_a_thought_with_no_opening_tag_is_not_the_reply():
 
 
 def test_a_user_s_wrong_figure_is_not_confirmed():
-    question = "Does parental leave last 20 weeks? How long does parental leave last?"
-    assert "20" not in str(checked("Yes, parental leave lasts 20 weeks.", question=question))
+    question = "I heard 20 weeks. How long does parental leave last?"
+    assert checked("Yes, parental leave lasts 20 weeks.", question=question) is None
+    assert "not 20" in checked("It lasts 16 weeks, not 20.", question=question)
 
 
 def test_a_sentence_with_figures_from_two_passages_cites_both():

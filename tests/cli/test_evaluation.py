@@ -115,3 +115,16 @@ def test_a_program_may_be_in_a_package(cli):
     Path("shop/moods.py").write_text("from . import MOOD\ndef guess(text: str): return MOOD")
     assert cli("eval shop/moods.py:guess --data data.csv --metric accuracy --json") == 0
     assert json.loads(cli.out)["accuracy"] == 75
+
+
+def test_the_file_that_is_named_runs_though_its_package_s_name_is_taken(cli):
+    Path("json").mkdir()
+    Path("json/__init__.py").touch()
+    Path("json/tool.py").write_text("def guess(text: str): return 'bad'")
+    assert cli("eval json/tool.py:guess --data data.csv --metric accuracy --json") == 0
+    assert json.loads(cli.out)["accuracy"] == 25
+
+
+def test_an_assistant_s_metric_is_refused_for_another_result(cli):
+    assert cli("eval app.py:mood --data data.csv --metric answer_match") == 1
+    assert "answer_match scores an assistant" in cli.err

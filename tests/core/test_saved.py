@@ -2,7 +2,7 @@ import enum
 from datetime import date
 
 import pytest
-from pydantic import BaseModel, ConfigDict, computed_field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, computed_field, field_validator
 
 import promptflow_icl as icl
 from tests.helpers import ask, prompt_of, returning
@@ -24,6 +24,7 @@ class Share(BaseModel):
 
 class Shares(BaseModel):
     parts: list[Share]
+    named: dict[str, Share]
 
 
 class Strict(BaseModel):
@@ -45,7 +46,7 @@ class Computed(BaseModel):
     "value",
     [
         Share(percent=50),
-        Shares(parts=[Share(percent=50)]),
+        Shares(parts=[Share(percent=50)], named={"a": Share(percent=9)}),
         Strict(priority=Priority.LOW, due=date(2020, 1, 2)),
         Computed(priority=2),
     ],
@@ -63,3 +64,14 @@ def test_a_later_release_s_file_is_not_overwritten(tmp_path):
     (path := tmp_path / "a.json").write_text('{"format": "promptflow_icl program", "version": 9}')
     with pytest.raises(icl.DataError, match="Choose another name"):
         ask.save(path)
+
+
+def test_a_saved_value_must_still_meet_its_model_s_constraints(tmp_path):
+    class Rating(BaseModel):
+        stars: int = Field(le=5)
+
+    taught = icl.few_shot([icl.Example({"question": "a"}, Rating(stars=4))])(returning(Rating))
+    taught.save(path := tmp_path / "saved.json")
+    path.write_text(path.read_text().replace('"stars": 4', '"stars": 40'))
+    with pytest.raises(icl.DataError, match="less than or equal to 5"):
+        taught.load(path)

@@ -146,7 +146,7 @@ def test_a_changed_helper_or_variable_is_another_run(tmp_path, old, new):
     for _ in range(2):
         evaluated([], first["shout"], out=tmp_path)
     assert len(first["calls"]) == 4
-    with pytest.raises(icl.DataError, match="code was"):
+    with pytest.raises(icl.DataError, match=r"code (variable \w+ )?was"):
         evaluated([], second["shout"], out=tmp_path)
 
 
@@ -275,3 +275,10 @@ def test_a_program_s_own_thread_does_not_see_the_example_s_answer():
 
     icl.evaluate(threaded, examples[:1])
     assert "A-two" in lm.prompts[0] and "A-one" not in lm.prompts[0]
+
+
+def test_a_variable_that_is_only_named_like_an_attribute_is_no_setting(tmp_path):
+    for value in ("one", "two"):
+        exec(SOURCE, app := {"__name__": "app", "lower": value})
+        evaluated([], app["shout"], out=tmp_path)
+    assert app["calls"] == []

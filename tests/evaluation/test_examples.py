@@ -191,6 +191,11 @@ def test_a_list_may_be_written_as_pandas_writes_it(tmp_path, cell):
         assert loaded(tmp_path / "a.csv", step)[0][1] == ["Prague", "Praha"]
 
 
+def test_a_list_among_other_answers_is_an_answer_about_code(tmp_path):
+    (tmp_path / "a.csv").write_text("question,answer\na,['a']\nb,3\n")
+    assert loaded(tmp_path / "a.csv", ask)[0][1] == "['a']"
+
+
 def test_decimal_commas_are_read_where_they_are_clear(tmp_path):
     (path := tmp_path / "a.csv").write_text("question;answer\na;1,5\nb;2,250\nc;1.200,5\nd;1 200,5")
     assert [output for _, output in loaded(path, returning(float))] == [1.5, 2.25, 1200.5, 1200.5]
@@ -198,6 +203,11 @@ def test_decimal_commas_are_read_where_they_are_clear(tmp_path):
         path.write_text(f"question;answer\na;3\nb;{unclear}\n")
         with pytest.raises(icl.DataError, match=r"line 3.*two different numbers"):
             loaded(path, returning(float))
+    path.write_text("question;answer\na;0.125\nb;1.000\n")
+    assert [output for _, output in loaded(path, returning(float))] == [0.125, 1]
+    path.write_text("question;answer\na;1,5\nb;3.142\nc;0.25\n")
+    with pytest.raises(icl.DataError, match="two different numbers"):
+        loaded(path, returning(float))
     path.write_text("question,answer\nb,NaN\n")
     with pytest.raises(icl.DataError, match="'answer' is empty"):
         loaded(path, returning(float))
@@ -208,8 +218,8 @@ def test_decimal_commas_are_read_where_they_are_clear(tmp_path):
 def test_a_record_may_be_labelled_by_a_column_for_each_field(tmp_path):
     class Person(BaseModel):
         name: str
-        age: int = 0
+        age: float = 0
 
-    (tmp_path / "a.csv").write_text("question,Name,Age\na,Ann,3\nb,Bo,\n")
+    (tmp_path / "a.csv").write_text("question;Name;Age\na;Ann;3,5\nb;Bo;\n")
     outputs = [output for _, output in loaded(tmp_path / "a.csv", returning(Person))]
-    assert outputs == [Person(name="Ann", age=3), Person(name="Bo")]
+    assert outputs == [Person(name="Ann", age=3.5), Person(name="Bo")]

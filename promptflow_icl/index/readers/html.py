@@ -21,6 +21,7 @@ _BLOCKS = {
     *("table", "ul", *HEADINGS),
 }
 _STRUCK = {"del", "s", "strike"}
+_MAX_COLUMN_NAME = 40
 _UNSEEN = {"head", "script", "style", "template", "svg", "iframe", "annotation"}
 
 
@@ -46,17 +47,6 @@ def sections(root: HtmlElement, without: Container[HtmlElement] = ()) -> list[Se
     return writer.sections
 
 
-def _label_cells(table: HtmlElement) -> None:
-    """Each value gets its column's name: a table may be cut, and small models cannot count bars."""
-    header, *rows = table.xpath("tr | */tr") or [[]]
-    names = [" ".join(cell.text_content().split()) for cell in header if cell.tag == "th"]
-    if len(names) == len(header) > 1:
-        for row in (row for row in rows if len(row) == len(names)):
-            for name, cell in zip(names, row, strict=True):
-                if 0 < len(name) <= 40 and cell.text_content().strip():
-                    cell.text = f"{name}: {cell.text or ''}"
-
-
 class _Writer:
     """Lays elements out as text: a blank line between blocks, a line for each item or row."""
 
@@ -66,7 +56,7 @@ class _Writer:
         self.out = StringIO()
         self.gap = ""  # White space that is owed before the next word.
         self.marker = ""  # A bullet or a cell's bar, likewise.
-        self.lists = self.cells = 0
+        self.lists = self.cells = self.struck = 0
         self.in_heading = False
 
     def element(self, element: HtmlElement) -> None:
@@ -89,11 +79,7 @@ class _Writer:
             self.gap = self.gap or " "
             self.marker += "| "
         elif tag == "table":
-            _label_cells(element)
-        elif tag in _STRUCK and not self.in_heading and (element.text or "").strip():
-            # Without Markdown's marks for it, what is struck out would read as true.
-            self.words(f"~~{element.text_content().strip()}~~")
-            return
+            self.label_cells(element)
         elif tag == "ol":
             start = element.get("start", "")
             first = int(start) if start.isdecimal() and len(start) < 10 else 1
@@ -106,7 +92,9 @@ class _Writer:
             self.words(f" {alt} " if len(alt.split()) > 2 else "")  # Fewer words name a logo.
         is_list, is_cell = tag in ("ul", "ol"), tag in ("td", "th")
         self.lists, self.cells = self.lists + is_list, self.cells + is_cell
+        self.struck += tag in _STRUCK
         self.children(element)
+        self.struck -= tag in _STRUCK
         self.lists, self.cells = self.lists - is_list, self.cells - is_cell
         if tag in ("li", "tr"):
             self.marker = ""
@@ -127,7 +115,9 @@ class _Writer:
     def words(self, text: str | None) -> None:
         if text:
             self.gap = self.gap or (" " if text[0].isspace() else "")
-            self.write(" ".join(text.split()))
+            # Without Markdown's marks for it, what is struck out would read as true.
+            words = " ".join(text.split())
+            self.write(f"~~{words}~~" if words and self.struck else words)
             self.gap = self.gap or (" " if text[-1].isspace() else "")
 
     def write(self, text: str) -> None:
@@ -146,15 +136,31 @@ class _Writer:
         self.write(element.text_content().rstrip().lstrip("\n"))
         self.gap = "\n\n"
 
-    def heading(self, element: HtmlElement) -> bool:
-        """Open a section, unless this is a paragraph in a heading's tags."""
+    def line(self, element: HtmlElement) -> tuple[str, Section]:
+        """The element's text on one line, and its links and ids."""
         inner = _Writer(self.without)
         inner.in_heading = True
         inner.children(element)
-        heading = " ".join(inner.out.getvalue().split()).rstrip("¶ ")
+        return " ".join(inner.out.getvalue().split()).rstrip("¶ "), inner.sections[0]
+
+    def label_cells(self, table: HtmlElement) -> None:
+        """Name each value's column: a table may be cut, and small models cannot count bars."""
+        header, *rows = table.xpath("tr | */tr") or [[]]
+        if len(header) < 2 or any(cell.tag != "th" for cell in header):
+            return
+        names, spans = [self.line(c)[0] for c in header], [c.get("colspan") for c in header]
+        for row in rows:
+            if row.find("td") is not None and [cell.get("colspan") for cell in row] == spans:
+                for name, cell in zip(names, row, strict=True):
+                    if 0 < len(name) <= _MAX_COLUMN_NAME and cell.text_content().strip():
+                        cell.text = f"{name}: {cell.text or ''}"
+
+    def heading(self, element: HtmlElement) -> bool:
+        """Open a section, unless this is a paragraph in a heading's tags."""
+        heading, marks = self.line(element)
         if not 0 < len(heading) <= MAX_HEADING:
             return not heading
-        marks, previous = inner.sections[0], self.sections[-1]
+        previous = self.sections[-1]
         names = [element.get("id", ""), *(name for _, name in marks.fragments)]
         # An id with no text after it, as on the <section> around a heading, is the heading's.
         while previous.fragments and previous.fragments[-1][0] == self.out.tell() + 2:

@@ -24,7 +24,7 @@ _FRONT_MATTER = re.compile(r"\s*+---[ \t]*\n(.{0,20000}?)\n(?:---|\.\.\.)[ \t]*$
 # Other tags in a sentence are words: List<String>, or the <title> of a page.
 _INLINE_TAGS = {
     *("a", "abbr", "b", "br", "code", "del", "div", "em", "font", "i", "img", "ins", "kbd", "li"),
-    *("mark", "ol", "p", "s", "small", "span", "strong", "sub", "summary", "sup", "u", "ul"),
+    *("mark", "ol", "p", "small", "span", "strong", "sub", "summary", "sup", "u", "ul"),
 }
 
 _RST_SETTINGS = {

@@ -20,8 +20,11 @@ MAX_UNPACKED_MEGABYTES = 30
 
 _PROGRAMS_OWN_TITLE = re.compile(r"(?i)untitled|^microsoft |^powerpoint |^about:|\.[a-z]{3,4}$")
 _XML_PARTS = (".xml", ".rels")
-_WORD_NAMESPACE = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
-_HIDDEN_RUNS = "//w:r[w:rPr/w:vanish[not(@w:val = '0' or @w:val = 'false' or @w:val = 'off')]]"
+_WORD = {"w": "http://schemas.openxmlformats.org/wordprocessingml/2006/main"}
+_VANISH = "w:rPr/w:vanish[not(@w:val = '0' or @w:val = 'false' or @w:val = 'off')]"
+_IS_HIDDEN = etree.XPath(_VANISH, namespaces=_WORD)
+_HIDDEN_STYLES = etree.XPath(f"w:style[{_VANISH}]/@w:styleId", namespaces=_WORD)
+_STYLES_OF = etree.XPath("w:rPr/w:rStyle/@w:val | ../w:pPr/w:pStyle/@w:val", namespaces=_WORD)
 _WORD_STYLES = """
 p[style-name='Title'] => h1.docx-title:fresh
 p[style-name='Source Code'] => pre:separator('\\n')
@@ -99,14 +102,19 @@ def read_docx(path: Path) -> Outline:
 
 def _without_hidden_text(archive: zipfile.ZipFile) -> io.BytesIO:
     """A copy without pictures, and without the text that Word hides: mammoth would show it."""
-    with zipfile.ZipFile(copy := io.BytesIO(), "w") as kept:
-        for name in (name for name in archive.namelist() if name.endswith(_XML_PARTS)):
-            if b"vanish" in (content := archive.read(name)):
-                root = etree.fromstring(content, etree.XMLParser(resolve_entities=False))
-                for run in root.xpath(_HIDDEN_RUNS, namespaces={"w": _WORD_NAMESPACE}):
+    parts = {name: archive.read(name) for name in archive.namelist() if name.endswith(_XML_PARTS)}
+    if any(b"vanish" in content for content in parts.values()):
+        parser = etree.XMLParser(resolve_entities=False)
+        roots = {name: etree.fromstring(part, parser) for name, part in parts.items() if part}
+        styles = {id_ for root in roots.values() for id_ in _HIDDEN_STYLES(root)}
+        for name, root in roots.items():
+            for run in root.findall(f".//{{{_WORD['w']}}}r"):
+                if _IS_HIDDEN(run) or not styles.isdisjoint(_STYLES_OF(run)):
                     run.clear()
-                content = etree.tostring(root)
-            kept.writestr(name, content)
+            parts[name] = etree.tostring(root)
+    with zipfile.ZipFile(copy := io.BytesIO(), "w") as kept:
+        for name, content in parts.items():
+            kept.writestr(name, content.replace(b"<w:dstrike/>", b"<w:strike/>"))
     return copy
 
 

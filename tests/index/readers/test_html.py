@@ -57,7 +57,7 @@ def test_a_page_inside_an_unclosed_heading_is_read_as_text(read):
 
 
 def test_a_note_beside_the_text_stays_and_what_is_struck_out_is_marked(read):
-    [chunk] = read("a.html", f"{ARTICLE}<aside>It costs <del>50</del> 40.</aside>")
+    [chunk] = read("a.html", f"{ARTICLE}<aside>It costs<del><b> 50 </b></del>40.</aside>")
     assert chunk.passage.text.endswith("It costs ~~50~~ 40.")
 
 

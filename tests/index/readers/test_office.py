@@ -32,6 +32,7 @@ def docx(body):
         document = f'<w:document xmlns:w="{namespace}"><w:body>{body}</w:body></w:document>'
         archive.writestr("word/document.xml", document)
         style = '<w:style w:type="paragraph" w:styleId="Title"><w:name w:val="Title"/></w:style>'
+        style += '<w:style w:type="character" w:styleId="Note"><w:rPr><w:vanish/></w:rPr></w:style>'
         archive.writestr("word/styles.xml", f'<w:styles xmlns:w="{namespace}">{style}</w:styles>')
     return file.getvalue()
 
@@ -77,7 +78,7 @@ LOCK = f"/Encrypt<</Filter/Standard/V 1/R 2/P -4/O({'o' * 32})/U({'u' * 32})>>/I
         ("a.docx", lambda: docx(""), "^empty"),
         ("a.docx", lambda: b"\xd0\xcf\x11\xe0", "^encrypted"),
         ("a.docx", lambda: docx(" " * 31_000_000), "unpacks to 31 MB"),
-        ("a.docx", lambda: docx("<w:p>" * 5000 + "</w:p>" * 5000), "^nested too deeply"),
+        ("a.docx", lambda: docx("<w:p>" * 5000 + "</w:p>" * 5000), "Excessive depth"),
     ],
 )
 def test_an_unreadable_file_gives_its_reason(read, name, content, reason):
@@ -87,5 +88,6 @@ def test_an_unreadable_file_gives_its_reason(read, name, content, reason):
 
 def test_what_word_hides_is_left_out_and_what_it_strikes_out_is_marked(read):
     marks = {"Fee ": '<w:vanish w:val="0"/>', "100": "<w:strike/>", "margin": "<w:vanish/>"}
+    marks |= {"secret": '<w:rStyle w:val="Note"/>'}
     runs = "".join(f"<w:r><w:rPr>{m}</w:rPr><w:t>{text}</w:t></w:r>" for text, m in marks.items())
     assert read("a.docx", docx(f"<w:p>{runs}</w:p>"))[0].passage.text == "Fee ~~100~~"
