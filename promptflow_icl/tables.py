@@ -6,7 +6,7 @@ import zipfile
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, pairwise, repeat
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from promptflow_icl.errors import DataError, needs_extra
 from promptflow_icl.files import PathLike, naming
@@ -18,8 +18,6 @@ Row: TypeAlias = tuple[int, list[str]]
 _SAMPLE_LINES = 100
 _MAX_SHEET_BYTES = 500 * 10**6
 _ONE_COLUMN = "\x1f"  # A separator that text does not hold.
-_CONTINENTAL = re.compile(r"-?(?:[1-9]\d{0,2}(?:[.\s]\d{3})+|\d+)(?:,\d+)?")
-_GROUPED_OR_DECIMAL = re.compile(r"-?[1-9]\d{0,2}(?:,\d{3}|\.000)")
 _COLUMN_NAME = re.compile(r"[^\W\d][\w./()%#-]*( [\w./()%#-]+){0,3}(?<!\.)")
 
 
@@ -78,30 +76,8 @@ def read_sheet(path: PathLike) -> Iterator[tuple[str, dict[str, str]]]:
         yield from ((f"row {n}", _by_name(names, header, cells)) for n, cells in rows if n > top)
 
 
-def read_decimal_commas(
-    path: PathLike, rows: list[tuple[str, dict[str, Any]]], column: str
-) -> None:
-    """Respell a column of numbers in a file with semicolons, which comes from where 1,5 is 1.5."""
-    cells = [(place, row, str(row.get(column)).strip()) for place, row in rows]
-    marked = [(place, text) for place, _, text in cells if re.fullmatch(r"-?\d[\d\s]*[.,].*", text)]
-    unsure = [(place, text) for place, text in marked if _GROUPED_OR_DECIMAL.fullmatch(text)]
-    # The other cells may show which mark the column uses for decimals.
-    clear = [text for _, text in marked if not re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", text)]
-    commas = {bool(_CONTINENTAL.fullmatch(text)) for text in clear}
-    if commas == {False} or not (commas or unsure) or _separator(path) != ";":
-        return
-    if commas != {True}:
-        place, text = (unsure or marked)[0]
-        raise DataError(
-            f"{place}: in this column '{text}' may be two different numbers. Write all of them "
-            "with a decimal point, and with no thousands separator."
-        )
-    for _, row, text in cells:
-        if _CONTINENTAL.fullmatch(text):
-            row[column] = re.sub(r"[.\s]", "", text).replace(",", ".")
-
-
-def _separator(path: PathLike) -> str:
+def separator_of(path: PathLike) -> str:
+    """Empty for a file that is no table of text."""
     if not re.search(r"(?i)\.(csv|tsv|txt)(\.gz|\.bz2)?$", str(path)):
         return ""
     with naming(path), open_text(path) as file:

@@ -1,11 +1,10 @@
-"""Reads labelled examples from tables, records and the SQuAD layout."""
+"""Makes examples of a labelled file's rows: which columns are inputs, and which the output."""
 
 import contextlib
 import functools
 import json
 import random
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any, get_origin
 
 from promptflow_icl.answer import Answer
@@ -13,26 +12,20 @@ from promptflow_icl.checks import check_count
 from promptflow_icl.core.define import step_of
 from promptflow_icl.core.step import Step
 from promptflow_icl.errors import DataError
-from promptflow_icl.files import MAX_FILE_BYTES, PathLike, naming
-from promptflow_icl.records import column_key, read_records
-from promptflow_icl.tables import read_decimal_commas, read_sheet, read_table
+from promptflow_icl.evaluation.rows import (
+    ROLES,
+    WEAK_OUTPUT,
+    Rows,
+    read_decimal_commas,
+    read_lists,
+    read_rows,
+)
+from promptflow_icl.files import PathLike
+from promptflow_icl.records import column_key
 from promptflow_icl.template.columns import is_blank, mapped, typed_cell, unpaired
-from promptflow_icl.template.structures import convert, is_model, quoted_list, unwrap
+from promptflow_icl.template.structures import convert, is_model, unwrap
 from promptflow_icl.types import Example
 
-# Each row by its columns' keys, after its place in the file.
-Rows = list[tuple[str, dict[str, Any]]]
-
-MAX_EXAMPLES = 2_000_000
-
-# The columns that are not inputs, by their names, most telling first.
-_ROLES = {
-    "output": ("output", "expected", "answer", "answers", "gold", "label", "target"),
-    "id": ("id", "question_id"),
-    "rationale": ("rationale", "reasoning"),
-}
-# These are as often a remark as the output, so they count only when no other column could be it.
-_WEAK_OUTPUT = ("category", "class")
 _ALIASES = ("answer_aliases", "aliases")
 
 
@@ -51,7 +44,7 @@ def load_examples(
     seeded random sample, as a file may be sorted by label. A file with no output column serves
     wherever no expected output is read.
     """
-    rows, step = _keyed_rows(path), step and step_of(step)
+    rows, step = read_rows(path), step and step_of(step)
     if step and "output" not in (columns or {}):
         _gather_fields(path, rows, step, set(map(column_key, (columns or {}).values())))
     present = list(dict.fromkeys(column for _, row in rows for column in row))
@@ -62,7 +55,7 @@ def load_examples(
     # An assistant is expected to give a text, or to decline where the cell is blank.
     kind = str | None if kind is Answer else kind
     for column in (roles.get("output", ""), *_ALIASES):
-        _read_lists(rows, column)
+        read_lists(rows, column)
     types = {column_key(n): own for n, own in step.declared.types.items()} if step else {}
     typed = {column: types.get(name) for name, column in inputs.items()}
     for column, own in (typed | {roles.get("output", ""): kind}).items():
@@ -101,16 +94,16 @@ def _layout(
     for name, column in given.items():
         if column not in present:
             raise DataError(f"{path} has no column '{column}', only {', '.join(present):.300}.")
-        if step and name not in (*parameters, *_ROLES):
+        if step and name not in (*parameters, *ROLES):
             raise DataError(f"{step!r} has no parameter '{name}' to map a column to.")
-    roles = {name: c for name, c in given.items() if name in _ROLES and name not in parameters}
+    roles = {name: c for name, c in given.items() if name in ROLES and name not in parameters}
     named = {column_key(name): column for name, column in given.items() if name not in roles}
     inputs = {c: c for c in present if c not in (*given.values(), *_ALIASES)} | named
     claimed = {*named, *map(column_key, parameters)}
-    for role, names in _ROLES.items():
+    for role, names in ROLES.items():
         if role not in roles and (free := [n for n in names if n in inputs and n not in claimed]):
             roles[role] = inputs.pop(free[0])
-    weak = [name for name in _WEAK_OUTPUT if name in inputs and name not in claimed]
+    weak = [name for name in WEAK_OUTPUT if name in inputs and name not in claimed]
     if step:
         missing, spare = unpaired(step.declared, parameters, inputs)
         # A column is the output only if it is the one that the parameters leave over.
@@ -141,14 +134,6 @@ def _gather_fields(path: PathLike, rows: Rows, step: Step[..., Any], taken: set[
                 output[name] = typed_cell(place, column, cell, info.annotation, read)
 
 
-def _read_lists(rows: Rows, column: str) -> None:
-    """As pandas writes them. Where only some cells look so, those are answers about code."""
-    filled = [row for _, row in rows if not is_blank(row.get(column))]
-    if all(isinstance(row[column], str) and quoted_list(row[column]) for row in filled):
-        for row in filled:
-            row[column] = quoted_list(row[column])
-
-
 def _output(place: str, row: dict[str, Any], column: str, kind: Any) -> Any:
     output = _answers(_listed(row.get(column)))
     if aliases := next((_listed(row[name]) for name in _ALIASES if row.get(name)), None):
@@ -159,59 +144,6 @@ def _output(place: str, row: dict[str, Any], column: str, kind: Any) -> Any:
     if isinstance(output, list) and output and get_origin(unwrap(kind)[0]) is not list:
         return [typed_cell(place, column, alias, kind, read) for alias in output]
     return typed_cell(place, column, output, kind, read)
-
-
-def _keyed_rows(path: PathLike) -> Rows:
-    rows: Rows = []
-    with naming(path):
-        size, unpacked = Path(path).stat().st_size, 0
-        for place, row in _rows(path) if size <= MAX_FILE_BYTES else ():
-            place = f"{path}, {place}"
-            if not isinstance(row, dict):
-                raise DataError(f"{place}: expected an object with fields, and got {row!r:.40}.")
-            rows.append((place, {column_key(name): value for name, value in row.items()}))
-            if len(rows[-1][1]) < len(row):
-                raise DataError(f"{place}: two of its columns differ only in case or spacing.")
-            if len(rows) > MAX_EXAMPLES or (unpacked := unpacked + len(str(row))) > MAX_FILE_BYTES:
-                break
-    if len(rows) > MAX_EXAMPLES or max(size, unpacked) > MAX_FILE_BYTES:
-        raise DataError(f"{path} is over the limit of 1 GB or {MAX_EXAMPLES:,} examples. Split it.")
-    if not rows:
-        raise DataError(f"{path} holds no examples.")
-    return rows
-
-
-def _rows(path: PathLike) -> Iterator[tuple[str, Any]]:
-    suffix = Path(str(path).lower().removesuffix(".gz").removesuffix(".bz2")).suffix
-    if suffix in (".csv", ".tsv", ".txt"):
-        yield from read_table(path)
-    elif suffix == ".xlsx":
-        yield from read_sheet(path)
-    elif suffix in (".json", ".jsonl", ".ndjson", ".parquet"):
-        for place, record in read_records(path):
-            wrapped = isinstance(record, dict) and isinstance(record.get("data"), list)
-            # A row may have a field called "data" too, but then it has its output beside it.
-            if wrapped and {*_ROLES["output"], *_WEAK_OUTPUT}.isdisjoint(map(column_key, record)):
-                yield from _unwrapped(path, record["data"])
-            else:
-                yield place, record
-    else:
-        raise DataError(f"{path} is not a .csv, .tsv, .xlsx, .json, .jsonl or .parquet file.")
-
-
-def _unwrapped(path: PathLike, data: list[Any]) -> Iterator[tuple[str, Any]]:
-    """The records under "data". SQuAD's are articles, whose paragraphs have questions."""
-    for number, item in enumerate(data, 1):
-        if not (isinstance(item, dict) and "paragraphs" in item):
-            yield f"record {number}", item
-            continue
-        try:
-            for paragraph in item["paragraphs"]:
-                for asked in paragraph["qas"]:
-                    around = {"title": item.get("title", ""), "context": paragraph["context"]}
-                    yield f"article {number}, question {asked.get('id', '')}", around | asked
-        except (KeyError, TypeError, AttributeError) as error:
-            raise DataError(f"{path}, article {number} is not in the SQuAD layout.") from error
 
 
 def _listed(value: Any) -> Any:

@@ -21,8 +21,9 @@ _FIELDS: dict[str, type] = {
     "example": str,
     "inputs": dict,
     "scores": dict,
+    "expected": object,
+    "prediction": object,
 }
-_FIELDS |= {"expected": object, "prediction": object}
 
 
 def read_settings(folder: Path, kind: str = FORMAT) -> dict[str, Any]:

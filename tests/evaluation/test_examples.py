@@ -10,7 +10,7 @@ import pytest
 from pydantic import BaseModel
 
 import promptflow_icl as icl
-from promptflow_icl.evaluation import examples
+from promptflow_icl.evaluation import rows
 from promptflow_icl.testing import FakeLM
 from tests.helpers import answer, ask, films, returning
 
@@ -116,7 +116,7 @@ def test_a_file_past_a_limit_is_refused(tmp_path, monkeypatch):
     with pytest.raises(icl.DataError, match="over the limit of 1 GB"):
         icl.load_examples(huge)
     (packed := tmp_path / "b.csv.gz").write_bytes(gzip.compress(b"text,label\n" + b"a,b\n" * 999))
-    monkeypatch.setattr(examples, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr(rows, "MAX_FILE_BYTES", 1000)
     with pytest.raises(icl.DataError, match="over the limit"):
         icl.load_examples(packed)
 
