@@ -51,7 +51,7 @@ def cli(command, monkeypatch):
     monkeypatch.setattr(hotpotqa, "open_lm", lambda *_: (run.lm, False))
     build = functools.partial(icl.Index.build, embedder=WordEmbedder(), reranker=None)
     monkeypatch.setattr(icl.Index, "build", build)
-    monkeypatch.setattr(embedders, "load_embedder", lambda _: embedder)
+    monkeypatch.setattr(embedders, "_shared_model", lambda *_: embedders.load_embedder(embedder))
     return run
 
 

@@ -31,7 +31,7 @@ def run(command, monkeypatch):
     embedder = WordEmbedder()
     build = functools.partial(icl.Index.build, embedder=embedder, reranker=None)
     monkeypatch.setattr(icl.Index, "build", build)
-    monkeypatch.setattr(embedders, "load_embedder", lambda _: embedder)
+    monkeypatch.setattr(embedders, "_shared_model", lambda *_: embedders.load_embedder(embedder))
     return run
 
 

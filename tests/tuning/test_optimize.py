@@ -22,7 +22,7 @@ def sort(text: str) -> Literal["drink", "food"]:
 @pytest.fixture(autouse=True)
 def word_embedder(monkeypatch):
     embedder = WordEmbedder()
-    monkeypatch.setattr(embedders, "load_embedder", lambda _: embedder)
+    monkeypatch.setattr(embedders, "_shared_model", lambda *_: embedders.load_embedder(embedder))
 
 
 def asked(prompt):
