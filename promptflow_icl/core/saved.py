@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from promptflow_icl.checks import explain
 from promptflow_icl.core.lesson import Lesson
@@ -77,6 +77,11 @@ def _example(example: Example) -> dict[str, Any]:
     """Without the columns that no prompt shows: they may be large, or private."""
     origin = {key: value for key, value in example.metadata.items() if key == "origin"}
     data = plain(replace(example, id=None, metadata=origin), round_trip=True)
+    if isinstance(output := example.output, BaseModel):
+        # The model writes every field of its output, and so a demonstration shows them all.
+        for name, info in type(output).model_fields.items():
+            if info.exclude:
+                data["output"][info.serialization_alias or name] = plain(getattr(output, name))
     return {key: value for key, value in data.items() if value or key in ("inputs", "output")}
 
 

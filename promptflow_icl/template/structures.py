@@ -190,14 +190,22 @@ def restored(data: Any, annotation: Any) -> Any:
         return {key: restored(item, get_args(kind)[1]) for key, item in data.items()}
     if not (is_model(kind) and isinstance(data, dict)):
         return data
-    if plain(value := convert(data, kind), round_trip=True) == data:
-        return value
-    keys = {name: info.serialization_alias or name for name, info in kind.model_fields.items()}
-    if data.keys() != set(keys.values()):
+    try:
+        if plain(value := convert(data, kind), round_trip=True) == data:
+            return value
+    except ValidationError as error:
+        # A field with exclude=True is saved only where a prompt shows it.
+        if any(fault["type"] != "missing" for fault in error.errors()):
+            raise
+    fields = {
+        key: (name, info.annotation)
+        for name, info in kind.model_fields.items()
+        if (key := info.serialization_alias or name) in data or not info.exclude
+    }
+    if data.keys() != fields.keys():
         return data
-    kinds = {name: info.annotation for name, info in kind.model_fields.items()}
     return kind.model_construct(
-        **{n: convert(restored(data[keys[n]], k), k) for n, k in kinds.items()}
+        **{name: convert(restored(data[key], k), k) for key, (name, k) in fields.items()}
     )
 
 

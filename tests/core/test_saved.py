@@ -42,6 +42,20 @@ class Computed(BaseModel):
         return self.priority == 2
 
 
+class Account(BaseModel):
+    name: str
+    token: str = Field(exclude=True)
+
+
+class Verdict(BaseModel):
+    why: str = Field(default="", exclude=True)
+    score: int
+
+
+class Team(BaseModel):
+    members: list[Account]
+
+
 @pytest.mark.parametrize(
     "value",
     [
@@ -49,6 +63,9 @@ class Computed(BaseModel):
         Shares(parts=[Share(percent=50)], named={"a": Share(percent=9)}),
         Strict(priority=Priority.LOW, due=date(2020, 1, 2)),
         Computed(priority=2),
+        Account(name="a", token="shown"),
+        Verdict(why="It rhymes.", score=3),
+        Team(members=[Account(name="a", token="secret")]),
     ],
     ids=repr,
 )
@@ -58,6 +75,16 @@ def test_a_model_among_the_demonstrations_is_loaded_as_it_was_saved(tmp_path, va
     taught.save(tmp_path / "saved.json")
     loaded = icl.few_shot([])(step).load(tmp_path / "saved.json")
     assert prompt_of(loaded, "b") == prompt_of(taught, "b")
+    assert "secret" not in (tmp_path / "saved.json").read_text()
+
+
+def test_a_saved_value_that_lacks_a_field_is_refused(tmp_path):
+    team = Team(members=[Account(name="a", token="secret")])
+    taught = icl.few_shot([icl.Example({"question": "a"}, team)])(returning(Team))
+    taught.save(path := tmp_path / "saved.json")
+    path.write_text(path.read_text().replace('"name": "a"', '"nick": "a"'))
+    with pytest.raises(icl.DataError, match="name"):
+        taught.load(path)
 
 
 def test_a_later_release_s_file_is_not_overwritten(tmp_path):
