@@ -21,6 +21,7 @@ from promptflow_icl.index.readers.records import json_safe
 _MAX_NESTING = 50
 _MAX_RST_LINE = 10_000
 _FRONT_MATTER = re.compile(r"\s*+---[ \t]*\n(.{0,20000}?)\n(?:---|\.\.\.)[ \t]*$", re.S | re.M)
+_LEADS = {"subtitle", "description", "summary", "abstract", "excerpt"}
 # Other tags in a sentence are words: List<String>, or the <title> of a page.
 _INLINE_TAGS = {
     *("a", "abbr", "b", "br", "code", "del", "div", "em", "font", "i", "img", "ins", "kbd", "li"),
@@ -75,7 +76,10 @@ def read_markdown(text: str) -> Outline:
         for child in token.children or []:
             # One long link or embedded picture may be referred to thousands of times.
             child.attrs = {"href": str(child.attrs.get("href", ""))[:2000]} if child.attrs else {}
-    page = html.parse(markdown.renderer.render(tokens, markdown.options, {}))
+    body = markdown.renderer.render(tokens, markdown.options, {})
+    # A site shows these above the article, and they may say what it does not.
+    leads = [v for k, v in metadata.items() if k.lower() in _LEADS and isinstance(v, str)]
+    page = html.parse("".join(f"<p>{escape(v)}</p>" for v in leads if v not in text) + body)
     title = str(metadata.pop("title", None) or "")
     return Outline(html.sections(page), title, metadata)
 

@@ -20,6 +20,9 @@ def test_markdown_keeps_title_headings_and_front_matter(read):
     ("source", "expected"),
     [
         ("---\nTitle: Real\n---\nText", "Real: Text"),
+        ("---\nDescription: Use <b> tags.\n---\nText", "my notes: Use <b> tags.\n\nText"),
+        ("---\nsummary: Text\nlayout: post\n---\nText, again", "my notes: Text, again"),
+        ("---\ndescription: All of it.\n---\n", "my notes: All of it."),
         ("See [this](https://example.org/long) **now**.", "my notes: See this now."),
         ("Use List<String>, <script> and __init__ for 2*3*4.", None),
         ("![Logo](a.png) ![Sales fell in May](b.png)", "my notes: Sales fell in May"),
