@@ -75,6 +75,18 @@ def test_a_run_prints_its_figures_and_writes_the_official_files(cli):
     assert set(records("run")[0]["retrieved"][0]) == {"title", "text"}
 
 
+def test_questions_without_supporting_facts_are_scored_on_their_answers_alone(cli):
+    Path("own.json").write_text(json.dumps([{k: ROWS[0][k] for k in ("question", "answer")}]))
+    Path("corpus.jsonl").write_text('{"title": "Scott", "text": "Born in South Shields."}')
+    flags = ("--data", "own.json", "--corpus", "corpus.jsonl")
+    assert cli(*flags, "--out", "run", "--json") == 0
+    assert json.loads(cli.out)["intervals"].keys() == {"em", "f1"}
+    assert records("run")[0]["scores"] == {"em": 1, "f1": 1}
+    assert cli(*flags) == 0
+    assert "F1" in cli.out
+    assert "Recall" not in cli.out
+
+
 def test_several_methods_give_a_comparison(cli, monkeypatch):
     assert cli("--method", ",".join(METHODS), "--limit", 2, "--out", "run", "--json") == 0
     figures = json.loads(cli.out)

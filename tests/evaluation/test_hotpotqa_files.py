@@ -57,6 +57,7 @@ def test_musique_is_scored_by_paragraph_with_aliases(tmp_path):
         ("[]", "holds no questions"),
         ('[{"question": "x"', "not valid JSON"),
         (f'{json.dumps(HUB)}\n{{"question": "x"}}', "line 2: the field 'answer' is missing"),
+        (json.dumps([ORIGINAL, {"question": "x", "answer": "y"}]), "record 2.*or none"),
         ("[3]", "record 1 is not in the layout"),
         (json.dumps([ORIGINAL | {"context": "text"}]), "not in the layout"),
         (json.dumps([ORIGINAL | {"question": " "}]), "empty"),

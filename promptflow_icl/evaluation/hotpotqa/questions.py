@@ -49,7 +49,16 @@ def read_questions(
 ) -> list[Question]:
     """A context may also name its paragraphs by title, when they are in `corpus`."""
     titled = {passage.title: passage for passage in corpus}
-    return _read(path, "questions", lambda row, number: _question(row, number, titled), most)
+    marked: set[bool] = set()
+
+    def question(row: dict[str, Any], number: int) -> Question:
+        parsed = _question(row, number, titled)
+        marked.add("paragraphs" in row or "supporting_facts" in row)
+        if len(marked) > 1:
+            raise ValueError("either all questions have supporting_facts, or none")
+        return parsed
+
+    return _read(path, "questions", question, most)
 
 
 def read_corpus(path: PathLike) -> list[Passage]:
@@ -108,7 +117,7 @@ def _question(row: dict[str, Any], number: int, titled: Mapping[str, Passage]) -
         if unknown := [part for part in context if isinstance(part, str) and part not in titled]:
             raise ValueError(f"its context names '{unknown[0]}', which no --corpus holds")
         paragraphs = [titled[p] if isinstance(p, str) else paragraph(*p) for p in context]
-        facts = [(_text(t), int(n)) for t, n in _pairs(row["supporting_facts"], "sent_id")]
+        facts = [(_text(t), int(n)) for t, n in _pairs(row.get("supporting_facts"), "sent_id")]
     return Question(
         id=_text(row.get("id", number)),
         text=text,

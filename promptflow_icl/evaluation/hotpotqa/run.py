@@ -65,6 +65,7 @@ def score_program(
     by_id = {question.id: question for question in questions}
     if twin := next((q for q in questions if by_id[q.id] is not q), None):
         raise DataError(f"Two questions have the id '{twin.id}', and predictions go by id.")
+    metrics = METRICS if any(question.facts for question in questions) else METRICS[:2]
 
     def attempt(example: Example) -> Record:
         question = by_id[str(example.id)]
@@ -74,18 +75,19 @@ def score_program(
         ranked = next((trace.ranked for trace in traces if trace.ranked), [])
         facts = supporting_facts(question.text, run.value, run.passages)
         scores = official_scores(question, run.value, facts)
+        scores["recall_at_5"] = passage_recall(question, ranked[:5])
         demos = [exchange.demos for trace in traces for exchange in trace.exchanges]
         return {
             "prediction": run.value,
             "supporting_facts": facts,
-            "scores": scores | {"recall_at_5": passage_recall(question, ranked[:5])},
+            "scores": {name: scores[name] for name in metrics},
             "demos": demos[-1] if demos else 0,
             "retrieved": [{"title": p.title, "text": p.text} for p in ranked[:_RECORDED_PASSAGES]],
         }
 
     examples = [question.example() for question in questions]
     settings = {**settings, "step": describe(program)}
-    result = run_examples(attempt, examples, METRICS, title, out, settings, concurrency, _blank)
+    result = run_examples(attempt, examples, metrics, title, out, settings, concurrency, _blank)
     if out is not None:
         write_text(out / "predictions.json", json.dumps(_predictions(read_run(out))) + "\n")
     return result
