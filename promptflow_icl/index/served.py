@@ -35,7 +35,8 @@ class ServerEmbedder(TextEmbedder):
 
     @cached_property
     def _served(self) -> Served:
-        return self._endpoint.wait(partial(find_model, self._endpoint, self._model or None))
+        find = partial(find_model, self._endpoint, self._model or None)
+        return self._endpoint.wait(partial(self._endpoint.hedged, find))
 
     @property
     def prefixes(self) -> dict[Role, str]:

@@ -112,6 +112,22 @@ class Endpoint:
 
         return loop.run(timed())
 
+    async def hedged(self, work: Callable[[], Awaitable[T]]) -> T:
+        """For what a whole run waits on: while it hangs, start it again. The first to end wins."""
+        tries: list[asyncio.Future[T]] = []
+        try:
+            while True:
+                tries.append(asyncio.ensure_future(work()))
+                done, _ = await asyncio.wait(
+                    tries, timeout=self._timeout / _ATTEMPTS, return_when=asyncio.FIRST_COMPLETED
+                )
+                if done:
+                    return done.pop().result()
+        finally:
+            for task in tries:
+                task.cancel()
+            await asyncio.gather(*tries, return_exceptions=True)
+
     async def json(self, path: str, body: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """POST `body`, or GET without one, and give the JSON object that comes back."""
         return await self.request(path, body, read_json)

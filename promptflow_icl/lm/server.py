@@ -114,16 +114,19 @@ class ServerLM(Backend):
 
     async def _discover(self) -> Served:
         async with self._endpoint.call(queue=False):
-            served = await find_model(self._endpoint, self._model)
-            with served.checking_name():
-                self._mode = self._mode or await self._find_mode(served)
-                if self._mode == "chat" and served.is_vllm:
-                    body = {**self._prompt_fields(_GREETING, True), "return_token_strs": True}
-                    tokens = (await served.tokenize(body) or {}).get("token_strs") or []
-                    ending = "".join(map(str, tokens[-8:])).rpartition(END_THINK)[2]
-                    self._opens_thought |= THINK in ending
-                    self._thinks |= self._opens_thought
-        self._served = served
+            self._served = await self._endpoint.hedged(self._examine)
+        return self._served
+
+    async def _examine(self) -> Served:
+        served = await find_model(self._endpoint, self._model)
+        with served.checking_name():
+            self._mode = self._mode or await self._find_mode(served)
+            if self._mode == "chat" and served.is_vllm:
+                body = {**self._prompt_fields(_GREETING, True), "return_token_strs": True}
+                tokens = (await served.tokenize(body) or {}).get("token_strs") or []
+                ending = "".join(map(str, tokens[-8:])).rpartition(END_THINK)[2]
+                self._opens_thought |= THINK in ending
+                self._thinks |= self._opens_thought
         return served
 
     async def _find_mode(self, served: Served) -> Literal["chat", "completion"]:

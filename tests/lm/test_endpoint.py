@@ -214,6 +214,20 @@ def test_a_failed_discovery_is_tried_again_by_the_next_call(mock):
     assert answer(lm) == "Paris"
 
 
+@pytest.mark.parametrize("path", ["/v1/models", "/v1/chat/completions", "/tokenize"])
+def test_one_hung_request_at_the_start_does_not_stop_a_run(mock, path):
+    turns = [lambda h: h.hang(), *[mock.routes[path]] * 9]
+    mock.routes[path] = lambda h: turns.pop(0)(h)
+    assert connect(mock.url, timeout=5).info.name == "tiny"
+    assert mock.hung_up.wait(3)
+
+
+def test_a_slow_first_reply_is_not_given_up_for_the_next_try(mock):
+    turns = [lambda h: (time.sleep(1.2), h.say("Hi")), *[lambda h: h.hang()] * 9]
+    mock.routes["/v1/chat/completions"] = lambda h: turns.pop(0)(h)
+    assert connect(mock.url, timeout=5).info.mode == "chat"
+
+
 def test_a_whole_queue_behind_a_hung_server_ends_at_one_deadline(mock):
     mock.default = lambda h: h.hang()
     lm = connect(mock.url, timeout=1, concurrency=2)
