@@ -14,7 +14,7 @@ from peers import alone, dspy_at, post_all, verdict
 
 import promptflow_icl as icl
 
-CALLS, ROUNDS = 2048, 3
+CALLS, ROUNDS = 4096, 3
 INSTRUCTIONS = "Answer the question with a short phrase."
 FILLER = "which river runs through the town where the author of that novel was born, and " * 3
 DEMOS = [(f"Tell me {FILLER}in year {n}?", f"The river number {n}") for n in range(16)]
@@ -85,11 +85,10 @@ def main() -> None:
     with mock_server.running() as url:
         for in_flight in (256, 1024):
             rounds = [
-                [alone(each, url, in_flight, 2 * CALLS) for each in (ours, bare)]
+                [alone(f, url, in_flight, CALLS) for f in (ours, bare, dspy_threads, dspy_async)]
                 for _ in range(ROUNDS)
             ]
-            own, post = map(statistics.median, zip(*rounds, strict=True))
-            peers = [alone(each, url, in_flight, CALLS) for each in (dspy_threads, dspy_async)]
+            own, post, *peers = map(statistics.median, zip(*rounds, strict=True))
             print(
                 f"{in_flight:,} in flight, CPU ms a call: ours {own:.2f}, bare POST {post:.2f}, "
                 f"DSPy {peers[0]:.2f} on threads and {peers[1]:.2f} async"

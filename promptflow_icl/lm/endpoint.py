@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import aiohttp
 import httpx
 from httpx_aiohttp import AiohttpTransport
+from pydantic_core import to_json
 
 from promptflow_icl.errors import ContextOverflow, LMError, LMUnavailable
 from promptflow_icl.lm import loop
@@ -197,7 +198,7 @@ class Endpoint:
             "GET" if body is None else "POST",
             self._urls[path],
             headers=self._headers,
-            content=None if body is None else json.dumps(body).encode(),
+            content=None if body is None else to_json(body),
             extensions={"timeout": {"connect": connect}},
         )
         # An AsyncClient would add only cookies and redirects, for a sixth more CPU.
