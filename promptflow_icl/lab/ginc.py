@@ -21,8 +21,8 @@ CONDITIONS = ("ginc", "one-concept", "random-transitions", "unseen-concepts")
 COUNTS = (0, 1, 2, 4, 8, 16, 32, 64)
 LENGTHS = (3, 5, 8, 10)
 SIZES = {
-    "transformer": {"layers": 3, "width": 64, "steps": 1100, "window": 256, "documents": 500},
-    "lstm": {"layers": 1, "width": 128, "steps": 2000, "window": 256, "documents": 500},
+    "transformer": {"layers": 3, "width": 64, "steps": 1100, "window": 512, "documents": 500},
+    "lstm": {"layers": 1, "width": 128, "steps": 4000, "window": 512, "documents": 500},
 }
 _CONCEPTS, _DOCUMENT_TOKENS, _BATCH = 5, 10_240, 10
 
