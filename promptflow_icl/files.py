@@ -118,7 +118,7 @@ def read_versioned(path: PathLike, kind: str, version: int) -> dict[str, Any]:
 
 
 def check_version(path: PathLike, found: Any, newest: int) -> None:
-    if type(found) is not int or found < 1:
+    if type(found) is not int or not 1 <= found < 10**9:
         raise DataError(f"{path} has no valid format version: it must be a number such as 1.")
     if found > newest:
         raise DataError(

@@ -95,6 +95,7 @@ def test_swapped_label_words_are_read_as_the_template_says():
         ("instructions = ", "not valid TOML"),
         ("version = 2\nnew_key = 1", "version 2, .* Upgrade"),
         ('version = "one"', "no valid format version"),
+        ("version = " + "1" * 3000, "no valid format version"),
         ('labels = { output = "a\\rb" }', "must be one line"),
         ('labels = { output = "a</think>" }', "no <think> tag"),
         ("x" * 5000 + " = 1", r"unknown key 'x{80}'"),
