@@ -6,13 +6,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from promptflow_icl.checks import explain
 from promptflow_icl.core.lesson import Lesson
 from promptflow_icl.errors import DataError, DefinitionError
 from promptflow_icl.files import PathLike, read_text, read_versioned, write_text
 from promptflow_icl.plain import plain
+from promptflow_icl.template.form import flat_fields
 from promptflow_icl.template.wording import Template
 from promptflow_icl.types import Example
 
@@ -77,11 +78,10 @@ def _example(example: Example) -> dict[str, Any]:
     """Without the columns that no prompt shows: they may be large, or private."""
     origin = {key: value for key, value in example.metadata.items() if key == "origin"}
     data = plain(replace(example, id=None, metadata=origin), round_trip=True)
-    if isinstance(output := example.output, BaseModel):
-        # The model writes every field of its output, and so a demonstration shows them all.
-        for name, info in type(output).model_fields.items():
-            if info.exclude:
-                data["output"][info.serialization_alias or name] = plain(getattr(output, name))
+    # A prompt shows every field of a flat output, even one that its JSON leaves out.
+    for name, info in flat_fields(type(output := example.output)).items():
+        if info.exclude:
+            data["output"][info.serialization_alias or name] = plain(getattr(output, name))
     return {key: value for key, value in data.items() if value or key in ("inputs", "output")}
 
 

@@ -56,7 +56,7 @@ class Form:
         given = template.instructions
         self.instructions = (signature.doc if given is None else given).strip()
         self._taken: set[str] = set()
-        flat = _flat_fields(signature.output)
+        flat = flat_fields(signature.output)
         self.is_flat = bool(flat)
         kinds = {name: info.annotation for name, info in flat.items()} or {
             "output": signature.output
@@ -156,7 +156,7 @@ def _label(name: str) -> str:
     return words[0].upper() + words[1:]
 
 
-def _flat_fields(output: Any) -> Mapping[str, Any]:
+def flat_fields(output: Any) -> Mapping[str, Any]:
     """The fields of a model whose every field fits on a line; none for any other type."""
     kind, nullable = unwrap(output)
     if nullable or not is_model(kind) or issubclass(kind, RootModel):

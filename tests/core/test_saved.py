@@ -54,6 +54,7 @@ class Verdict(BaseModel):
 
 class Team(BaseModel):
     members: list[Account]
+    key: str = Field(default="secret", exclude=True)
 
 
 @pytest.mark.parametrize(
