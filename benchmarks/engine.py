@@ -16,10 +16,10 @@ from improving import sst2
 from plain import PlainLM, PlainSearch
 
 import promptflow_icl as icl
+from promptflow_icl.engines.hardware import import_torch
 from promptflow_icl.evaluation.hotpotqa.questions import read_questions
 from promptflow_icl.evaluation.hotpotqa.setup import Setup, Sources
 from promptflow_icl.index.index import Index
-from promptflow_icl.lm.hardware import import_torch
 from promptflow_icl.types import ModelInfo, Request
 
 SMALL, FLAN = "HuggingFaceTB/SmolLM2-135M-Instruct", "google/flan-t5-base"

@@ -15,7 +15,7 @@ from fuzz import FORMS, KINDS
 
 import promptflow_icl as icl
 from promptflow_icl.evaluation.hotpotqa.facts import supporting_facts
-from promptflow_icl.tables import read_table
+from promptflow_icl.tabular.tables import read_table
 from promptflow_icl.template.parse import parse, settled_answer
 from promptflow_icl.template.render import write_reply
 

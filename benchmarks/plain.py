@@ -10,10 +10,10 @@ import sentence_transformers
 import torch
 import transformers
 
+from promptflow_icl.engines.vocabulary import Vocabulary
 from promptflow_icl.index import chains
 from promptflow_icl.index.index import Index
 from promptflow_icl.lm.candidates import extended, shared_length
-from promptflow_icl.lm.embedded.vocabulary import Vocabulary
 from promptflow_icl.lm.transcript import Transcript
 from promptflow_icl.types import Completion, ModelInfo, Passage, Prompt, Reply, Request, Usage
 

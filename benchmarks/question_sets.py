@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from promptflow_icl.records import read_records
+from promptflow_icl.tabular.records import read_records
 from promptflow_icl.types import Passage
 
 # XQuAD has 48 articles. Settings are tuned on the first of them, and measured on the rest.

@@ -14,7 +14,7 @@ from question_sets import hotpotqa
 
 import promptflow_icl as icl
 from promptflow_icl.evaluation.scores import summarise
-from promptflow_icl.records import read_records
+from promptflow_icl.tabular.records import read_records
 from promptflow_icl.testing import FakeLM
 
 

@@ -15,7 +15,7 @@ from peers import dspy_at, verdict
 
 import promptflow_icl as icl
 from promptflow_icl.evaluation.scores import difference, summarise
-from promptflow_icl.records import read_records
+from promptflow_icl.tabular.records import read_records
 
 INSTRUCTIONS = "Answer the question with a short phrase from the context."
 TRAIN, SHOTS, IN_FLIGHT = 6, 2, 16

@@ -23,6 +23,7 @@ from .core.stream import say as say
 from .core.trace import Run as Run
 from .core.trace import Trace as Trace
 from .core.tunable import tunable as tunable
+from .datasets.examples import load_examples as load_examples
 from .demonstrate.few_shot import few_shot as few_shot
 from .demonstrate.knn_demos import knn_demos as knn_demos
 from .errors import Cancelled as Cancelled
@@ -40,7 +41,6 @@ from .evaluation.answers import cites_source as cites_source
 from .evaluation.compare import Comparison as Comparison
 from .evaluation.compare import compare as compare
 from .evaluation.evaluate import evaluate as evaluate
-from .evaluation.examples import load_examples as load_examples
 from .evaluation.metrics import accuracy as accuracy
 from .evaluation.metrics import exact_match as exact_match
 from .evaluation.metrics import f1 as f1

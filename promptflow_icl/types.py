@@ -25,10 +25,10 @@ class Example:
     rationale: str | None = None
     id: str | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
-    # A file's columns, while the inputs still go by those and not by a step's parameters.
-    unmapped: tuple[str, ...] = field(default=(), compare=False, repr=False)
-    # The file that it came from, if that had no column for the output.
-    unlabelled: str = field(default="", compare=False, repr=False)
+
+    def as_demonstration(self, signature: Any) -> Example:
+        """The example for a step with this signature. A file's row matches its columns here."""
+        return self
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,11 +70,48 @@ class Embedder(Protocol):
 
 
 @dataclass(frozen=True)
+class Tool:
+    """A function as a model sees it. `parameters` is a JSON Schema."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any] = field(hash=False)
+
+
+@dataclass(frozen=True)
+class Thought:
+    """What a model wrote for itself before its reply."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """`arguments` is JSON text as the model wrote it, and may be invalid."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    """What a tool gave for one call. It is a part of the user's next turn."""
+
+    call_id: str
+    text: str
+
+
+Part: TypeAlias = Thought | ToolCall | ToolResult
+
+
+@dataclass(frozen=True)
 class Message:
-    """One turn of a chat prompt."""
+    """One turn of a chat: its text, and any parts that are not text."""
 
     role: Literal["system", "user", "assistant"]
     content: str
+    parts: tuple[Part, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -97,7 +134,11 @@ class Prompt:
 
 @dataclass(frozen=True)
 class Constraint:
-    """A shape that decoding is held to. Exactly one field is set."""
+    """A shape that decoding is held to. Exactly one field is set.
+
+    A server that takes only JSON Schema gets a choice or a pattern as a JSON string, which its
+    client unquotes.
+    """
 
     choice: tuple[str, ...] | None = None
     regex: str | None = None
@@ -120,6 +161,8 @@ class Request:
     beams: int = 1
     # If given, nothing is generated: the reply has these texts, each with its `logprobs`.
     candidates: tuple[str, ...] = ()
+    # Only for a model whose `info.calls_tools`.
+    tools: tuple[Tool, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -144,11 +187,15 @@ class Usage:
 
 @dataclass(frozen=True)
 class Completion:
-    """One sample. `cut` is true when it ended at the token limit."""
+    """One sample. `cut` is true when it ended at the token limit. `text` holds no thought."""
 
     text: str
     cut: bool = False
     logprobs: tuple[float, ...] = ()
+    thought: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    # It was stopped for repeating itself, so more room would not help. `cut` is true too.
+    looped: bool = False
 
 
 @dataclass(frozen=True)
@@ -172,6 +219,12 @@ class ModelInfo:
     mode: Mode
     # Tokens for prompt and reply together; for seq2seq, for the prompt alone. None if unknown.
     context: int | None = None
+    # Whether it can go on from an unfinished last turn by the assistant.
+    continues: bool = True
+    # Whether it takes `Request.tools`, and gives `Completion.tool_calls`.
+    calls_tools: bool = False
+    # Whether each sample begins with a thought. A constraint then starts after that.
+    thinks: bool = False
 
 
 class LM(Protocol):

@@ -7,7 +7,7 @@ from rich.console import Console
 
 import promptflow_icl as icl
 from promptflow_icl import progress as module
-from promptflow_icl.lm import pretrained
+from promptflow_icl.engines import pretrained
 
 
 @pytest.fixture

@@ -28,9 +28,9 @@ from promptflow_icl.cli.results import conclude, optimized, print_columns
 from promptflow_icl.cli.targets import METRICS, load_metric, load_program
 from promptflow_icl.core.scope import using
 from promptflow_icl.core.threads import DEFAULT_CONCURRENCY
+from promptflow_icl.datasets.examples import load_examples
 from promptflow_icl.evaluation import compare as comparing
 from promptflow_icl.evaluation.evaluate import evaluate
-from promptflow_icl.evaluation.examples import load_examples
 from promptflow_icl.evaluation.metrics import check_labels, usual_metrics
 from promptflow_icl.evaluation.report import write_report
 

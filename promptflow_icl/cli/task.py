@@ -26,10 +26,10 @@ from promptflow_icl.cli.output import err, new_app, print_json, run_app
 from promptflow_icl.cli.results import conclude, optimized, print_columns
 from promptflow_icl.core.scope import using
 from promptflow_icl.core.step import Step
+from promptflow_icl.datasets.examples import load_examples, sampled
+from promptflow_icl.datasets.hub import fetch
 from promptflow_icl.errors import DefinitionError
 from promptflow_icl.evaluation.evaluate import evaluate
-from promptflow_icl.evaluation.examples import load_examples, sampled
-from promptflow_icl.evaluation.hub import fetch
 from promptflow_icl.evaluation.metrics import Metric, check_labels
 from promptflow_icl.evaluation.result import Evaluation
 from promptflow_icl.files import bundled

@@ -14,6 +14,7 @@ from promptflow_icl.core.scope import current, holding_out, tracing
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.threads import DEFAULT_CONCURRENCY
 from promptflow_icl.core.trace import Trace
+from promptflow_icl.datasets.columns import mapped
 from promptflow_icl.errors import FATAL, DataError, DefinitionError
 from promptflow_icl.evaluation.folder import Record, open_run, read_run
 from promptflow_icl.evaluation.metrics import Metric, check_labels, exact_match, measure
@@ -24,7 +25,6 @@ from promptflow_icl.evaluation.workers import finished
 from promptflow_icl.files import PathLike
 from promptflow_icl.plain import digest, plain
 from promptflow_icl.progress import progress
-from promptflow_icl.template.columns import mapped
 from promptflow_icl.types import Example
 
 

@@ -16,7 +16,7 @@ from pydantic import PydanticUserError, TypeAdapter
 from promptflow_icl.answer import Answer
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.trace import Run
-from promptflow_icl.template.columns import refuse_unlabelled
+from promptflow_icl.datasets.columns import Row, refuse_unlabelled
 from promptflow_icl.template.render import show
 from promptflow_icl.template.scalars import options_of, scalar_codec
 from promptflow_icl.template.signature import taken_by
@@ -107,7 +107,7 @@ def measure(metric: Metric, program: Step[..., Any], run: Run[Any], example: Exa
 
 def check_labels(metrics: Iterable[Metric], examples: Iterable[Example]) -> None:
     """Refuse examples with no expected output, unless no metric reads one."""
-    if unlabelled := [example for example in examples if example.unlabelled]:
+    if unlabelled := [row for row in examples if isinstance(row, Row) and row.unlabelled]:
         named = all({"passages", "title"} & example.metadata.keys() for example in unlabelled)
         if any(_reads_expected(m) for m in metrics if not (m is passage_recall and named)):
             refuse_unlabelled(unlabelled[0])

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from promptflow_icl.cluster.batches import on_cluster
 from promptflow_icl.cluster.connection import check_address
+from promptflow_icl.documents.chunking import Fit
 from promptflow_icl.errors import DataError, DefinitionError
-from promptflow_icl.index.chunking import Fit
 from promptflow_icl.index.dense import write_dense
 from promptflow_icl.index.embedding import TextEmbedder
 from promptflow_icl.index.inputs import Files, Passages

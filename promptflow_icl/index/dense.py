@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from promptflow_icl.engines.hardware import import_torch, pick_device
+from promptflow_icl.engines.worker import Job, Worker
 from promptflow_icl.errors import needs_extra
-from promptflow_icl.lm.hardware import import_torch, pick_device
-from promptflow_icl.lm.worker import Job, Worker
 from promptflow_icl.progress import progress
 from promptflow_icl.types import Vectors
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from promptflow_icl.engines.pretrained import load_encoder
+from promptflow_icl.engines.worker import Job, Worker, compute
 from promptflow_icl.errors import DefinitionError
 from promptflow_icl.index.embedding import Role, TextEmbedder, Window, prefixes_of
-from promptflow_icl.lm.pretrained import load_encoder
-from promptflow_icl.lm.worker import Job, Worker, compute
 from promptflow_icl.plain import encodable
 from promptflow_icl.types import Embedder
 

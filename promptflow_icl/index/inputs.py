@@ -9,14 +9,14 @@ from pathlib import Path
 from stat import S_IROTH
 from typing import IO
 
+from promptflow_icl.documents import read_chunks
+from promptflow_icl.documents.chunk import Chunk, Skipped
+from promptflow_icl.documents.chunking import Fit, split_passage
+from promptflow_icl.documents.sources import SourceFile, find_files
 from promptflow_icl.errors import DataError, IndexUnusable
-from promptflow_icl.index.chunk import Chunk, Skipped
-from promptflow_icl.index.chunking import Fit, split_passage
 from promptflow_icl.index.manifest import Manifest
 from promptflow_icl.index.moving import locate_sources
-from promptflow_icl.index.readers import read_chunks
 from promptflow_icl.index.recipe import Recipe
-from promptflow_icl.index.sources import SourceFile, find_files
 from promptflow_icl.index.store import Store, StoredFile, StoreWriter
 from promptflow_icl.progress import progress
 from promptflow_icl.types import Passage

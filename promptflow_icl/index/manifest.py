@@ -16,9 +16,9 @@ from typing import Literal
 import filelock
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from promptflow_icl.documents.chunk import Skipped
 from promptflow_icl.errors import DataError, IndexUnusable
 from promptflow_icl.files import check_version, naming, parse_json, read_text, write_text
-from promptflow_icl.index.chunk import Skipped
 from promptflow_icl.index.embedding import Kind, Role
 from promptflow_icl.index.recipe import Recipe
 

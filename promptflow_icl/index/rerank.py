@@ -4,9 +4,9 @@ import functools
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from promptflow_icl.engines.pretrained import load_encoder
+from promptflow_icl.engines.worker import Job, Worker
 from promptflow_icl.errors import LMUnavailable
-from promptflow_icl.lm.pretrained import load_encoder
-from promptflow_icl.lm.worker import Job, Worker
 from promptflow_icl.plain import encodable
 
 DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"

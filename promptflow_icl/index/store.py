@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from promptflow_icl.index.chunk import Chunk, Skipped
+from promptflow_icl.documents.chunk import Chunk, Skipped
 from promptflow_icl.index.links import title_key
 from promptflow_icl.index.manifest import damaged
 from promptflow_icl.index.vectors import text_key

@@ -20,8 +20,8 @@ from promptflow_icl.lab.rows import Row, distinct, draw_curves, grouped, having,
 from promptflow_icl.lab.task import LIMIT, SAMPLES, AnyStep, Source, Task, load_task
 from promptflow_icl.lab.trials import Trial, counts, run_trials
 from promptflow_icl.progress import progress
-from promptflow_icl.records import column_key
-from promptflow_icl.tables import read_sheet, read_table
+from promptflow_icl.tabular.records import column_key
+from promptflow_icl.tabular.tables import read_sheet, read_table
 from promptflow_icl.types import LM
 
 Term = tuple[str, ...]
@@ -128,10 +128,10 @@ def _terms(task: Task, known: Mapping[Term, int] | None) -> list[set[Term]]:
 
 def _count(corpus: PathLike, wanted: set[Term]) -> Counter[Term]:
     with needs_extra("Reading a corpus"):
-        from promptflow_icl.index.chunk import Skipped
-        from promptflow_icl.index.chunking import Fit
-        from promptflow_icl.index.readers import read_chunks
-        from promptflow_icl.index.sources import find_files
+        from promptflow_icl.documents import read_chunks
+        from promptflow_icl.documents.chunk import Skipped
+        from promptflow_icl.documents.chunking import Fit
+        from promptflow_icl.documents.sources import find_files
     files, skipped = find_files([Path(corpus)])
     seen, sizes = Counter[Term](), set(map(len, wanted))
     with progress("Counting", len(files)) as advance:

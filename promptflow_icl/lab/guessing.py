@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from promptflow_icl.core import define
 from promptflow_icl.core.step import Step
+from promptflow_icl.datasets.columns import Row, unmapped_columns
 from promptflow_icl.errors import DataError
 from promptflow_icl.evaluation.metrics import (
     accuracy,
@@ -45,25 +46,30 @@ def tidied(example: Example) -> Example:
     output, inputs = example.output, dict(example.inputs)
     if isinstance(output, str) and "####" in output:
         return replace(example, output=output.rpartition("####")[2].strip())
-    if not ({"a", "b"} <= inputs.keys() and example.unmapped and label(output) in _LETTERS):
+    if not (
+        {"a", "b"} <= inputs.keys() and unmapped_columns(example) and label(output) in _LETTERS
+    ):
         return example
     choices = {letter: show(inputs.pop(letter)) for letter in _LETTERS if letter in inputs}
     inputs["choices"] = list(choices.values())
     output = choices.get(label(output), output)
+    assert isinstance(example, Row)
     return replace(example, inputs=inputs, output=output, unmapped=tuple(inputs))
 
 
 def guess_step(name: str, examples: list[Example], named: list[str]) -> Step[..., Any]:
     """A list among the inputs makes it multiple choice, and outputs that recur a classification."""
     values = {key: value for example in examples for key, value in example.inputs.items()}
-    if examples[0].unmapped:
+    if unmapped_columns(examples[0]):
         values = {k: v for k, v in values.items() if k != "terms" and not _ROW_NUMBER.fullmatch(k)}
     lists = [k for k, v in values.items() if isinstance(v, list) or quoted_list(str(v))]
     texts = [key for key in values if key not in lists]
-    wanted = {*map(str.casefold, named)} & {*texts} or ({"text"} if examples[0].unmapped else set())
+    wanted = {*map(str.casefold, named)} & {*texts} or (
+        {"text"} if unmapped_columns(examples[0]) else set()
+    )
     if picked := [key for key in texts if key in wanted]:
         texts, lists = picked, [key for key in lists if key in (*named, *_CHOICES)]
-    if not texts or lists[1:] or (texts[1:] and examples[0].unmapped and not picked):
+    if not texts or lists[1:] or (texts[1:] and unmapped_columns(examples[0]) and not picked):
         raise DataError(
             f"It is not clear which columns of {name} are inputs: {', '.join(values)}. "
             "Name each, as in --column question=COLUMN, or give a step of your own with --step."

@@ -10,9 +10,9 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
 
+from promptflow_icl.engines.hardware import pick_device
 from promptflow_icl.files import naming
 from promptflow_icl.lab.markov import DELIMITER, Array
-from promptflow_icl.lm.hardware import pick_device
 from promptflow_icl.progress import progress
 
 _HEADS, _BATCH, _SAVE_EVERY = 4, 8, 100

@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 from promptflow_icl.core.predictor import Predictor
 from promptflow_icl.core.scope import as_lm, current_lm
 from promptflow_icl.core.step import Step
+from promptflow_icl.datasets.examples import load_examples, sampled
 from promptflow_icl.errors import DataError, DefinitionError
 from promptflow_icl.evaluation.evaluate import checked
-from promptflow_icl.evaluation.examples import load_examples, sampled
 from promptflow_icl.evaluation.metrics import (
     Metric,
     accuracy,

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from promptflow_icl.checks import check_count
+from promptflow_icl.engines.engine import EmbeddedLM
 from promptflow_icl.errors import ContextOverflow, DefinitionError, LMError
 from promptflow_icl.evaluation.scores import summarise
 from promptflow_icl.evaluation.settings import describe_lm
@@ -23,7 +24,6 @@ from promptflow_icl.lab.rows import (
 from promptflow_icl.lab.task import LIMIT, SAMPLES, AnyStep, Source, Task, load_task
 from promptflow_icl.lm.cache import CachedLM
 from promptflow_icl.lm.connect import kind_of
-from promptflow_icl.lm.embedded.engine import EmbeddedLM
 from promptflow_icl.plain import digest
 from promptflow_icl.progress import progress
 from promptflow_icl.template.render import render, write_reply
@@ -31,7 +31,7 @@ from promptflow_icl.template.wording import Template
 from promptflow_icl.types import LM, Example
 
 if TYPE_CHECKING:
-    from promptflow_icl.lm.embedded.residual import ResidualStream
+    from promptflow_icl.engines.residual import ResidualStream
 
 CONDITIONS = ("baseline", "vector", "regular")
 

@@ -3,10 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeAlias, get_args
 
 from promptflow_icl.errors import DefinitionError
 from promptflow_icl.types import LM
+
+Precision: TypeAlias = Literal["float32", "mixed", "bfloat16"]
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 
 # Requests that a server has in flight, unless `concurrency=` says otherwise.
 CONCURRENCY = 64

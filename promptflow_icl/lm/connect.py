@@ -11,8 +11,7 @@ from typing import Any, Literal
 
 from promptflow_icl.errors import DefinitionError
 from promptflow_icl.files import PathLike
-from promptflow_icl.lm.backend import Backend
-from promptflow_icl.lm.hardware import PRECISIONS, Precision
+from promptflow_icl.lm.backend import PRECISIONS, Backend, Precision
 
 DEFAULT_MODEL = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
 SPEC_HELP = """\
@@ -96,7 +95,7 @@ def _split(spec: object) -> tuple[str, str]:
 def _open(kind: str, target: str, options: dict[str, Any]) -> Backend:
     # Each back end has slow imports of its own.
     if kind == "hf":
-        from promptflow_icl.lm.embedded.engine import EmbeddedLM
+        from promptflow_icl.engines.engine import EmbeddedLM
 
         return EmbeddedLM(target, **options)
     if kind == "vllm":

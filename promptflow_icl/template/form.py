@@ -13,7 +13,6 @@ from pydantic.fields import FieldInfo
 
 from promptflow_icl.checks import explain, refuse_unknown
 from promptflow_icl.errors import DefinitionError
-from promptflow_icl.template.columns import mapped, refuse_unlabelled
 from promptflow_icl.template.scalars import Codec, options_of
 from promptflow_icl.template.signature import Signature
 from promptflow_icl.template.structures import codec_for, convert, is_model, restored, unwrap
@@ -128,8 +127,7 @@ class Form:
         if not isinstance(example, Example):
             raise DefinitionError(f"expected an icl.Example, and got {example!r:.80}.")
         signature = self.signature
-        example = mapped(example, signature, signature.types)
-        refuse_unlabelled(example)
+        example = example.as_demonstration(signature)
         refuse_unknown(example.inputs, list(signature.types), "input in an example:")
         output, kind = example.output, unwrap(signature.output)[0]
         if isinstance(output, list | tuple) and output and get_origin(kind) is not list:

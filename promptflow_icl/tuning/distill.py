@@ -17,6 +17,8 @@ from promptflow_icl.core.scope import using
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.threads import as_finished
 from promptflow_icl.core.trace import Trace
+from promptflow_icl.engines.hardware import import_torch
+from promptflow_icl.engines.worker import compute
 from promptflow_icl.errors import DataError, LMError
 from promptflow_icl.evaluation.evaluate import checked
 from promptflow_icl.evaluation.folder import claimed
@@ -24,11 +26,9 @@ from promptflow_icl.evaluation.metrics import Metric, exact_match
 from promptflow_icl.evaluation.settings import describe, describe_function
 from promptflow_icl.files import PathLike, replacing
 from promptflow_icl.lm.connect import DEFAULT_MODEL
-from promptflow_icl.lm.hardware import import_torch
-from promptflow_icl.lm.worker import compute
 from promptflow_icl.plain import digest
 from promptflow_icl.progress import progress
-from promptflow_icl.records import read_records
+from promptflow_icl.tabular.records import read_records
 from promptflow_icl.template.render import render, write_reply
 from promptflow_icl.template.signature import taken_by
 from promptflow_icl.tuning.bootstrap import training_run
@@ -86,8 +86,8 @@ def distill(
     judge = rewarded if reward else metric
     examples, folder = checked(program := step_of(program), train, judge), Path(out)
     import_torch("distill")
-    from promptflow_icl.lm.embedded.model import load
-    from promptflow_icl.lm.embedded.training import train_adapter
+    from promptflow_icl.engines.model import load
+    from promptflow_icl.engines.training import train_adapter
 
     # Loaded first, so that a wrong name fails before the teacher's work.
     with compute:

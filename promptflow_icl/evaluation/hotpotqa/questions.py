@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
+from promptflow_icl.datasets.hub import fetch
 from promptflow_icl.errors import DataError
-from promptflow_icl.evaluation.hub import fetch
 from promptflow_icl.files import PathLike
-from promptflow_icl.records import column_key, read_records
+from promptflow_icl.tabular.records import column_key, read_records
 from promptflow_icl.types import Example, Passage
 
 T = TypeVar("T")

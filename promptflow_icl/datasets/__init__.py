@@ -1,0 +1,1 @@
+"""Labelled files and public data sets, read as examples."""

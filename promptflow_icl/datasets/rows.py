@@ -1,0 +1,112 @@
+"""The rows of a labelled file of any format, and cells that only their whole column explains."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from promptflow_icl.datasets.columns import is_blank
+from promptflow_icl.errors import DataError
+from promptflow_icl.files import MAX_FILE_BYTES, PathLike, naming
+from promptflow_icl.tabular.records import column_key, read_records
+from promptflow_icl.tabular.tables import read_sheet, read_table, separator_of
+from promptflow_icl.template.structures import quoted_list
+
+# Each row by its columns' keys, after its place in the file.
+Rows = list[tuple[str, dict[str, Any]]]
+
+MAX_EXAMPLES = 2_000_000
+
+# The columns that are not inputs, by their names, most telling first.
+ROLES = {
+    "output": ("output", "expected", "answer", "answers", "gold", "label", "target"),
+    "id": ("id", "question_id"),
+    "rationale": ("rationale", "reasoning"),
+}
+
+# These are as often a remark as the output, so they count only when no other column could be it.
+WEAK_OUTPUT = ("category", "class")
+_CONTINENTAL = re.compile(r"-?(?:[1-9]\d{0,2}(?:[.\s]\d{3})+|\d+)(?:,\d+)?")
+_GROUPED_OR_DECIMAL = re.compile(r"-?[1-9]\d{0,2}(?:,\d{3}|\.000)")
+
+
+def read_rows(path: PathLike) -> Rows:
+    rows: Rows = []
+    with naming(path):
+        size, unpacked = Path(path).stat().st_size, 0
+        for place, row in _rows(path) if size <= MAX_FILE_BYTES else ():
+            place = f"{path}, {place}"
+            if not isinstance(row, dict):
+                raise DataError(f"{place}: expected an object with fields, and got {row!r:.40}.")
+            rows.append((place, {column_key(name): value for name, value in row.items()}))
+            if len(rows[-1][1]) < len(row):
+                raise DataError(f"{place}: two of its columns differ only in case or spacing.")
+            if len(rows) > MAX_EXAMPLES or (unpacked := unpacked + len(str(row))) > MAX_FILE_BYTES:
+                break
+    if len(rows) > MAX_EXAMPLES or max(size, unpacked) > MAX_FILE_BYTES:
+        raise DataError(f"{path} is over the limit of 1 GB or {MAX_EXAMPLES:,} examples. Split it.")
+    if not rows:
+        raise DataError(f"{path} holds no examples.")
+    return rows
+
+
+def _rows(path: PathLike) -> Iterator[tuple[str, Any]]:
+    suffix = Path(str(path).lower().removesuffix(".gz").removesuffix(".bz2")).suffix
+    if suffix in (".csv", ".tsv", ".txt"):
+        yield from read_table(path)
+    elif suffix == ".xlsx":
+        yield from read_sheet(path)
+    elif suffix in (".json", ".jsonl", ".ndjson", ".parquet"):
+        for place, record in read_records(path):
+            wrapped = isinstance(record, dict) and isinstance(record.get("data"), list)
+            # A row may have a field called "data" too, but then it has its output beside it.
+            if wrapped and {*ROLES["output"], *WEAK_OUTPUT}.isdisjoint(map(column_key, record)):
+                yield from _unwrapped(path, record["data"])
+            else:
+                yield place, record
+    else:
+        raise DataError(f"{path} is not a .csv, .tsv, .xlsx, .json, .jsonl or .parquet file.")
+
+
+def _unwrapped(path: PathLike, data: list[Any]) -> Iterator[tuple[str, Any]]:
+    """The records under "data". SQuAD's are articles, whose paragraphs have questions."""
+    for number, item in enumerate(data, 1):
+        if not (isinstance(item, dict) and "paragraphs" in item):
+            yield f"record {number}", item
+            continue
+        try:
+            for paragraph in item["paragraphs"]:
+                for asked in paragraph["qas"]:
+                    around = {"title": item.get("title", ""), "context": paragraph["context"]}
+                    yield f"article {number}, question {asked.get('id', '')}", around | asked
+        except (KeyError, TypeError, AttributeError) as error:
+            raise DataError(f"{path}, article {number} is not in the SQuAD layout.") from error
+
+
+def read_lists(rows: Rows, column: str) -> None:
+    """As pandas writes them. Where only some cells look so, those are answers about code."""
+    filled = [row for _, row in rows if not is_blank(row.get(column))]
+    if all(isinstance(row[column], str) and quoted_list(row[column]) for row in filled):
+        for row in filled:
+            row[column] = quoted_list(row[column])
+
+
+def read_decimal_commas(path: PathLike, rows: Rows, column: str) -> None:
+    """Respell a column of numbers in a file with semicolons, which comes from where 1,5 is 1.5."""
+    cells = [(place, row, str(row.get(column)).strip()) for place, row in rows]
+    marked = [(place, text) for place, _, text in cells if re.fullmatch(r"-?\d[\d\s]*[.,].*", text)]
+    unsure = [(place, text) for place, text in marked if _GROUPED_OR_DECIMAL.fullmatch(text)]
+    # The other cells may show which mark the column uses for decimals.
+    clear = [text for _, text in marked if not re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", text)]
+    commas = {bool(_CONTINENTAL.fullmatch(text)) for text in clear}
+    if commas == {False} or not (commas or unsure) or separator_of(path) != ";":
+        return
+    if commas != {True}:
+        place, text = (unsure or marked)[0]
+        raise DataError(
+            f"{place}: in this column '{text}' may be two different numbers. Write all of them "
+            "with a decimal point, and with no thousands separator."
+        )
+    for _, row, text in cells:
+        if _CONTINENTAL.fullmatch(text):
+            row[column] = re.sub(r"[.\s]", "", text).replace(",", ".")

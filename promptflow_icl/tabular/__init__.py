@@ -1,0 +1,1 @@
+"""Files of rows: JSON, JSON Lines, Parquet, CSV, TSV and workbooks."""
