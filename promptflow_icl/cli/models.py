@@ -10,12 +10,20 @@ from promptflow_icl.lm.connect import DEFAULT_MODEL, connect, environment_spec, 
 from promptflow_icl.types import LM
 
 
-def open_lm(spec: str | None, default: str = DEFAULT_MODEL, at_once: int = 0) -> tuple[LM, bool]:
+def open_lm(
+    spec: str | None,
+    default: str = DEFAULT_MODEL,
+    at_once: int = 0,
+    *,
+    timeout: float | None = None,
+    thinking: bool | None = None,
+) -> tuple[LM, bool]:
     """Connect to the model and name it. Also tells whether it runs in this process."""
     spec = spec or environment_spec() or default
     embedded = kind_of(spec) == "hf"
     # --concurrency counts examples. A server's own limit on requests must not hold them back.
-    model = connect(spec, concurrency=None if embedded or at_once <= CONCURRENCY else at_once)
+    concurrency = None if embedded or at_once <= CONCURRENCY else at_once
+    model = connect(spec, concurrency=concurrency, timeout=timeout, thinking=thinking)
     err.print(f"Model: {model.info.name}{' (embedded)' if embedded else ''}", style="dim")
     return model, embedded
 
@@ -26,7 +34,11 @@ def needs_model(step: Step[..., Any]) -> bool:
     return configured() is None and not (parts and all(part.lm for part in parts))
 
 
-def model_server(spec: str | None) -> LM | None:
+def model_server(
+    spec: str | None, *, timeout: float | None = None, thinking: bool | None = None
+) -> LM | None:
     """The model, if it is on a server. Unlike `open_lm`, this does not need that to be up yet."""
     spec = spec or environment_spec()
-    return connect(spec) if spec and kind_of(spec).startswith("http") else None
+    if spec and kind_of(spec).startswith("http"):
+        return connect(spec, timeout=timeout, thinking=thinking)
+    return None

@@ -74,7 +74,9 @@ def load_pretrained(name: str, role: str, read: Callable[..., T], witness: str) 
         raise LMUnavailable(f"Cannot load the {role} '{name}': {cause}") from error
 
 
-def load_encoder(role: Literal["embedder", "reranker"], name: str, device: str | None) -> Any:
+def load_encoder(
+    role: Literal["embedder", "reranker", "verifier"], name: str, device: str | None
+) -> Any:
     """A sentence-transformers model, ready for inference. A reranker gives logits."""
     torch = import_torch(f"The {role}")
     with needs_extra(f"The {role}"):

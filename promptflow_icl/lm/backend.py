@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any, Literal, Self, TypeAlias, get_args
 
 from promptflow_icl.errors import DefinitionError
-from promptflow_icl.types import LM
+from promptflow_icl.types import LM, Request
 
 Precision: TypeAlias = Literal["float32", "mixed", "bfloat16"]
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
@@ -22,6 +22,17 @@ class Backend(LM):
     """The `LM` protocol, and a context manager."""
 
     reopen: Callable[[], "Backend"] | None = None
+
+    # The requests that it can usefully work on at once.
+    concurrency: int = CONCURRENCY
+
+    @property
+    def provider(self) -> str:
+        """Who runs the model: "vllm", "llama.cpp", "ollama", "openai" or "transformers"."""
+        return "openai"
+
+    def forget(self, request: Request, /) -> None:
+        """The reply to this request could not be read, so no cache may give it again."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker on Ray connects for itself."""

@@ -110,7 +110,10 @@ def _open(kind: str, target: str, options: dict[str, Any]) -> Backend:
     link = {
         key: options.pop(key) for key in ("api_key", "timeout", "concurrency") if key in options
     }
-    return ServerLM(Endpoint(f"{kind}:{target}", **link), **options)
+    address, _, model = target.partition("#")
+    if model:
+        options["model"] = model
+    return ServerLM(Endpoint(f"{kind}:{address}", **link), **options)
 
 
 def _words(flags: str | Sequence[str]) -> list[str]:

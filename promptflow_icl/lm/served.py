@@ -72,7 +72,8 @@ async def find_model(endpoint: Endpoint, name: str | None) -> Served:
     card = cards.get(name, {})
     # A LoRA adapter has the context of its parent.
     length = card.get("max_model_len") or cards.get(card.get("parent", ""), {}).get("max_model_len")
-    context = length or card.get("context_length") or card.get("context_window")
+    context = length or (card.get("meta") or {}).get("n_ctx")
+    context = context or card.get("context_length") or card.get("context_window")
     return Served(
         endpoint,
         name,

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, Literal
 
 from promptflow_icl.errors import LMError
@@ -76,7 +76,8 @@ class ServerLM(Backend):
     @property
     def info(self) -> ModelInfo:
         served = self._served or loop.run(self._discovered())
-        return ModelInfo(served.name, self._mode or "chat", served.context)
+        mode = self._mode or "chat"
+        return ModelInfo(served.name, mode, served.context, thinks=self._thinks)
 
     @property
     def identity(self) -> str:
@@ -223,6 +224,8 @@ class ServerLM(Backend):
             **wire.NEUTRAL_SAMPLING,
             **wire.constraint_fields(request.constraint, served.is_vllm),
         }
+        if request.tools:
+            body["tools"] = [{"type": "function", "function": asdict(t)} for t in request.tools]
         if request.beams > 1:
             if not served.is_vllm:
                 raise LMError(f"Beam search needs vLLM, and {self._endpoint.url} is not one.")
@@ -230,7 +233,7 @@ class ServerLM(Backend):
         # The transcript applies every stop, including those that the server is not told.
         if thinks:
             body["max_tokens"] += await self._room_to_think(served, request)
-        elif stops := [stop for stop in request.stop if stop]:
+        elif stops := [stop for stop in request.stop if stop.strip()]:
             body["stop"] = stops[:_MAX_STOPS]
         if stream:
             body |= {"stream": True, "stream_options": {"include_usage": True}}

@@ -20,6 +20,7 @@ class Transcript:
     replacements: Mapping[str, str] = field(default_factory=dict)
 
     raw: str = ""
+    thought: str = ""
     thinking: bool = False
     stopped: bool = False
     sent: int = 0
@@ -35,13 +36,17 @@ class Transcript:
         self.opened = self.opened and (cut or END_THINK in self.raw)
         text = self._answer()
         self._send(text)
-        return Completion(self._replaced(text), cut and not self.stopped)
+        return Completion(
+            self._replaced(text), cut and not self.stopped, thought=self.thought.strip()
+        )
 
     def _answer(self) -> str:
         text = self.raw
         if self.opened or text.lstrip().startswith(THINK):
-            _, closed, text = text.partition(END_THINK)
+            thought, closed, text = text.partition(END_THINK)
+            self.thought = thought.lstrip().removeprefix(THINK)
             self.thinking, text = not closed, text.lstrip()
+        text = text.lstrip("\n")
         ends = [end for stop in self.stop if stop and (end := text.find(stop)) >= 0]
         self.stopped = bool(ends)
         return text[: min(ends, default=None)]

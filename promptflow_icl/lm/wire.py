@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import httpx
@@ -11,7 +12,7 @@ from promptflow_icl.errors import LMError
 from promptflow_icl.lm.endpoint import TRANSPORT_ERRORS, Endpoint, Garbled, parse_object, read_json
 from promptflow_icl.lm.transcript import Transcript
 from promptflow_icl.plain import encodable
-from promptflow_icl.types import END_THINK, THINK, Completion, Constraint, Usage
+from promptflow_icl.types import END_THINK, THINK, Completion, Constraint, ToolCall, Usage
 
 # A server turns these into control tokens wherever they stand, so a passage could end a turn.
 _SPECIAL = re.compile(
@@ -74,6 +75,7 @@ class Reader:
 
     async def read(self, response: httpx.Response) -> list[Completion]:
         self._samples, self._endings, self._unread = {}, {}, defaultdict(str)
+        self._calls: defaultdict[int, dict[int, ToolCall]] = defaultdict(dict)
         try:
             if "event-stream" in response.headers.get("content-type", ""):
                 await self._read_events(response)
@@ -90,7 +92,10 @@ class Reader:
         for index in list(self._unread):
             self._update(index)
         return [
-            sample.finish(self._endings.get(index) in _CUT)
+            replace(
+                sample.finish(self._endings.get(index) in _CUT),
+                tool_calls=tuple(self._calls[index].values()),
+            )
             for index, sample in sorted(self._samples.items())
         ]
 
@@ -112,6 +117,16 @@ class Reader:
                 (place if whole else int(choice.get("index") or 0), *_parts(choice))
                 for place, choice in enumerate(choices)
             ]
+            for (index, *_), choice in zip(pieces, choices, strict=True):
+                message = choice.get("message") or choice.get("delta") or {}
+                for place, call in enumerate(message.get("tool_calls") or []):
+                    calls, number = self._calls[index], place if whole else call.get("index", place)
+                    old, new = calls.get(number, ToolCall("", "", "")), call.get("function") or {}
+                    calls[number] = ToolCall(
+                        call.get("id") or old.id,
+                        new.get("name") or old.name,
+                        old.arguments + (new.get("arguments") or ""),
+                    )
             if usage := reply.get("usage"):
                 counts = (usage.get("prompt_tokens"), usage.get("completion_tokens"))
                 self.usage = Usage(int(counts[0] or 0), int(counts[1] or 0), 1)
@@ -124,6 +139,7 @@ class Reader:
                 self._samples[index] = self._start(index)
             if reasoned:  # The server has set the thought apart.
                 self._samples[index].opened, self.thought = False, True
+                self._samples[index].thought += reasoned
             self._unread[index] += text
             # Each update reads it all, so a long reply gets fewer, and the time is linear.
             if 100 * len(self._unread[index]) > len(self._samples[index].raw):
@@ -141,10 +157,10 @@ class Reader:
         self.thought |= END_THINK in raw or raw.lstrip().startswith(THINK)
 
 
-def _parts(choice: dict[str, Any]) -> tuple[str, bool, str | None]:
+def _parts(choice: dict[str, Any]) -> tuple[str, str, str | None]:
     message = choice.get("message") or choice.get("delta") or {}
     text = message.get("content") or choice.get("text") or ""
     if not isinstance(text, str):
         text = "".join(part.get("text", "") for part in text)
-    reasoned = bool(message.get("reasoning") or message.get("reasoning_content"))
+    reasoned = message.get("reasoning") or message.get("reasoning_content") or ""
     return text, reasoned, choice.get("finish_reason")

@@ -53,7 +53,7 @@ def test_server_model_and_options_are_in_the_key(mock, path):
 
     assert [cached(), cached(), cached(timeout=9, api_key="k")] == [False, True, True]
     assert not cached(mock.url.replace("127.0.0.1", "localhost"))
-    for option in ({"mode": "completion"}, {"thinking": False}, {"extra_body": {"top_k": 5}}):
+    for option in ({"mode": "completion"}, {"thinking": True}, {"extra_body": {"top_k": 5}}):
         assert not cached(**option)
     for change in ({"id": "other"}, {"root": "other/weights"}):
         mock.cards[0] |= change

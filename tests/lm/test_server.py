@@ -64,6 +64,7 @@ def test_every_sampling_parameter_is_sent_and_extra_body_wins(mock):
             "presence_penalty": 0,
             "frequency_penalty": 0,
             "structured_outputs": {"regex": "a"},
+            "chat_template_kwargs": {"enable_thinking": False, "thinking": False},
         }
     ]
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from promptflow_icl.lm.transcript import Transcript
@@ -23,7 +25,7 @@ def test_the_stream_is_exactly_the_final_text(raw, opened, cut, expected):
     transcript = Transcript(("\n\nQ:",), pieces.append, opened)
     for end in range(len(raw) + 1):
         transcript.update(raw[:end])
-    assert transcript.finish(cut) == expected
+    assert replace(transcript.finish(cut), thought="") == expected
     assert "".join(pieces) == expected.text
 
 
