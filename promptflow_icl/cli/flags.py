@@ -25,7 +25,19 @@ LMFlag = Annotated[
     str | None,
     typer.Option(
         "--lm",
-        help="The model: a server's URL, vllm:MODEL or hf:MODEL. Default: ICL_LM, or embedded.",
+        help="The model: URL, URL#MODEL, vllm:MODEL or hf:MODEL. Default: ICL_LM, or embedded.",
+        show_default=False,
+    ),
+]
+TimeoutFlag = Annotated[
+    float | None,
+    typer.Option("--timeout", metavar="SECONDS", help="How long to wait for the model's reply."),
+]
+ThinkingFlag = Annotated[
+    bool | None,
+    typer.Option(
+        "--thinking/--no-thinking",
+        help="Let the model think first, if it has a switch for that. Default: off.",
         show_default=False,
     ),
 ]
