@@ -1,7 +1,7 @@
 import pytest
 
-from promptflow_icl.documents import read_chunks
 from promptflow_icl.documents.chunking import Fit
+from promptflow_icl.documents.reading import read_chunks
 from promptflow_icl.documents.sources import SourceFile
 
 

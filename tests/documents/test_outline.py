@@ -8,10 +8,10 @@ from statistics import mean
 
 import pytest
 
-from promptflow_icl.documents import read_chunks
 from promptflow_icl.documents.chunking import Fit
-from promptflow_icl.documents.documents import read_outline
+from promptflow_icl.documents.reading import read_chunks
 from promptflow_icl.documents.sources import find_files, format_of
+from promptflow_icl.documents.whole_files import read_outline
 
 
 def paragraphs_of(section):
