@@ -11,6 +11,7 @@ from promptflow_icl.cli.output import new_app, run_app
 # Each is a function or a Typer app in this package, with its line in `icl --help`.
 COMMANDS = {
     "run": ("run:run", "Run a bundled program."),
+    "check": ("check:check", "Show what a model's server can do."),
     "index": ("index:index_app", "Build, update and inspect indexes."),
     "search": ("index:search", "Find the passages that best match a query."),
     "serve": ("serve:serve", "Serve documents or a program: a chat page and an HTTP API."),
