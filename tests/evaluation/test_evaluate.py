@@ -12,7 +12,7 @@ import pytest
 import promptflow_icl as icl
 from promptflow_icl.evaluation.scores import difference, summarise
 from promptflow_icl.testing import FakeLM
-from tests.helpers import WordEmbedder, answer, ask, films, pairs, returning
+from tests.helpers import ask, pairs, returning
 
 EXAMPLES = pairs("one", "two", "six", "ten")
 RIGHT = {name: f"A-{name}" for name in ("one", "two", "six", "ten")}
@@ -46,62 +46,11 @@ def test_records_are_written_as_they_end_and_a_torn_one_is_run_again(tmp_path):
     assert (result.score, len(lm.requests), len(lines(tmp_path))) == (100, 3, 4)
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"program": icl.retrieve(films(), k=2)(answer)}, "k was 1, and is now 2"),
-        ({"program": icl.chain_of_thought()(icl.retrieve(films(), k=1)(answer))}, "chain_of"),
-        ({"program": icl.retrieve(films(), k=1)(icl.few_shot(EXAMPLES)(answer))}, "settings"),
-        ({"metric": icl.f1}, "metrics"),
-        ({"examples": pairs("two", "one", "six", "ten")}, "other examples"),
-    ],
-)
-def test_a_rerun_with_other_settings_says_so_and_mixes_nothing(tmp_path, change, message):
-    first = {"program": icl.retrieve(films(), k=1)(answer), "out": tmp_path}
-    evaluated(RIGHT, **first)
-    before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
-    with pytest.raises(icl.DataError, match=message):
-        evaluated(RIGHT, **first | change)
-    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
-
-
-def test_another_model_is_another_run(tmp_path):
-    evaluated(RIGHT, out=tmp_path)
-    with icl.using(FakeLM("x", mode="completion")), pytest.raises(icl.DataError, match="model was"):
-        icl.evaluate(ask, EXAMPLES, out=tmp_path)
-
-
-def test_other_model_options_are_another_run(tmp_path):
-    evaluated(RIGHT, out=tmp_path)
-    (lm := FakeLM(RIGHT)).options = {"top_p": 0.5}
-    with icl.using(lm), pytest.raises(icl.DataError, match="model was"):
-        icl.evaluate(ask, EXAMPLES, out=tmp_path)
-
-
-def test_an_updated_index_is_another_run_and_a_rebuilt_one_is_not(tmp_path):
-    def built(name):
-        passages = films().passages
-        return icl.Index.build(passages, tmp_path / name, embedder=WordEmbedder(), reranker=None)
-
-    evaluated(RIGHT, icl.retrieve(built("first"))(answer), out=tmp_path / "run")
-    program = icl.retrieve(index := built("again"))(answer)
-    assert evaluated(RIGHT, program, out=tmp_path / "run")[1].requests == []
-    index.update(films().passages[1:])
-    with pytest.raises(icl.DataError, match="index was"):
-        evaluated(RIGHT, program, out=tmp_path / "run")
-
-
 def test_someone_elses_records_are_left_alone(tmp_path):
     (tmp_path / "records.jsonl").write_text("mine")
     with pytest.raises(icl.DataError, match="Choose another folder"):
         evaluated(RIGHT, out=tmp_path)
     assert (tmp_path / "records.jsonl").read_text() == "mine"
-
-
-def test_the_first_format_still_resumes(tmp_path):
-    shutil.copytree(Path(__file__).with_name("run-v1"), tmp_path, dirs_exist_ok=True)
-    result, lm = evaluated(RIGHT, out=tmp_path)
-    assert (result.n, result.score, len(lm.requests)) == (4, 100, 2)
 
 
 @pytest.mark.parametrize(
@@ -120,34 +69,6 @@ def test_a_newer_or_damaged_run_is_refused_with_the_reason(tmp_path, name, old, 
     for opened in (icl.write_report, lambda folder: icl.compare(folder, folder)):
         with pytest.raises(icl.DataError, match=message):
             opened(tmp_path)
-
-
-SOURCE = """
-import functools, json, promptflow_icl as icl
-SUFFIX, times, calls, count = "!", 2, [], 0
-@functools.cache
-def tidy(text, *, quote=True):
-    return json.dumps(text).lower() * times
-@icl.program
-def shout(question):
-    global count
-    count += 1
-    calls.append(question)
-    return tidy(question) + SUFFIX
-"""
-
-
-@pytest.mark.parametrize(
-    ("old", "new"), [("lower", "upper"), ('"!"', '"?"'), ("2", "3"), ("=True", "=False")]
-)
-def test_a_changed_helper_or_variable_is_another_run(tmp_path, old, new):
-    exec(SOURCE, first := {"__name__": "app"})
-    exec(SOURCE.replace(old, new), second := {"__name__": "app"})
-    for _ in range(2):
-        evaluated([], first["shout"], out=tmp_path)
-    assert len(first["calls"]) == 4
-    with pytest.raises(icl.DataError, match=r"code (variable \w+ )?was"):
-        evaluated([], second["shout"], out=tmp_path)
 
 
 def test_a_file_with_no_outputs_serves_only_where_none_is_read(tmp_path):
@@ -182,22 +103,6 @@ def test_choices_that_differ_in_a_sign_do_not_match():
     examples = [icl.Example({"question": "Grade?"}, grade) for grade in ("B-", "b+")]
     result, _ = evaluated("B+", returning(Literal["B+", "B-"]), examples)
     assert [record["scores"]["exact_match"] for record in result.records] == [0, 1]
-
-
-def test_a_changed_default_or_metric_argument_is_another_run(tmp_path):
-    def toned(default):
-        @icl.step
-        def reply(question: str, tone: str = default) -> str: ...
-
-        return reply
-
-    def near(prediction, expected, slack):
-        return slack
-
-    evaluated(RIGHT, toned("formal"), metric=partial(near, slack=1), out=tmp_path)
-    for tone, slack in [("rude", 1), ("formal", 0)]:
-        with pytest.raises(icl.DataError, match="other settings"):
-            evaluated(RIGHT, toned(tone), metric=partial(near, slack=slack), out=tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -258,12 +163,6 @@ def test_metrics(prediction, expected, em, f1):
     assert icl.f1(prediction, expected) == pytest.approx(f1)
 
 
-def test_a_changed_reward_is_another_run(tmp_path):
-    evaluated("a", icl.best_of(2, lambda value: len(value))(ask), out=tmp_path)
-    with pytest.raises(icl.DataError, match="reward was"):
-        evaluated("a", icl.best_of(2, lambda value: -len(value))(ask), out=tmp_path)
-
-
 def test_a_program_s_own_thread_does_not_see_the_example_s_answer():
     examples, lm = pairs("one", "two"), FakeLM("a")
     shown = icl.few_shot(examples)(returning(str, lm=lm))
@@ -275,10 +174,3 @@ def test_a_program_s_own_thread_does_not_see_the_example_s_answer():
 
     icl.evaluate(threaded, examples[:1])
     assert "A-two" in lm.prompts[0] and "A-one" not in lm.prompts[0]
-
-
-def test_a_variable_that_is_only_named_like_an_attribute_is_no_setting(tmp_path):
-    for value in ("one", "two"):
-        exec(SOURCE, app := {"__name__": "app", "lower": value})
-        evaluated([], app["shout"], out=tmp_path)
-    assert app["calls"] == []

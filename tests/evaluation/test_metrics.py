@@ -1,7 +1,11 @@
+import copy
+import json
+
 import pytest
 import sacrebleu
 
 import promptflow_icl as icl
+from promptflow_icl.evaluation.feedback import Feedback
 from promptflow_icl.testing import FakeLM
 from tests.helpers import answer, films
 
@@ -75,3 +79,11 @@ def test_passage_recall_goes_by_named_passages_or_else_by_the_answer():
 def test_a_label_is_read_as_the_prediction_s_type():
     assert [icl.accuracy(*pair) for pair in [(False, 0), (3.0, 3), (True, 0)]] == [1, 1, 0]
     assert icl.macro_f1.count(True, 0) == {"gold false": 1, "guess true": 1, "right false": 0}
+
+
+def test_feedback_is_a_number_that_keeps_its_words():
+    feedback = Feedback(0.5, "Too long.")
+    assert (feedback + 1, str(feedback), json.dumps(feedback)) == (1.5, "0.5", "0.5")
+    assert (copy.deepcopy(feedback).text, feedback.score) == ("Too long.", 0.5)
+    with pytest.raises(TypeError, match="a number and then a text"):
+        Feedback("Too long.", 0.5)
