@@ -1,50 +1,13 @@
 """What an assistant gives: an answer with its citations, or the passages that came nearest."""
 
 from dataclasses import dataclass
-from typing import Self
 
 from promptflow_icl.display import ShownAsText
-from promptflow_icl.types import Passage
+from promptflow_icl.template.cited import Citation
 
 MAX_QUESTION = 10_000  # Characters.
 DECLINED = "I could not find that in the documents."
 NOT_ASKED = "Ask me a question about the documents."
-
-
-@dataclass(frozen=True)
-class Citation:
-    """A passage's `text` and place, with a `quote` that stands in that text letter for letter."""
-
-    source: str
-    title: str
-    page: int | None
-    heading: str | None
-    quote: str
-    text: str
-    id: str
-
-    @classmethod
-    def of(cls, passage: Passage, start: int, end: int) -> Self:
-        """The quote is cut from the passage, so no model can make it up."""
-        # In a table of records, these two may be columns that hold anything.
-        page, heading = passage.metadata.get("page"), passage.metadata.get("heading")
-        return cls(
-            source=passage.source or passage.title or passage.id,
-            title=passage.title,
-            page=int(str(page)) if str(page).isdecimal() else None,
-            heading=str(heading) if heading else None,
-            quote=passage.text[start:end],
-            text=passage.text,
-            id=passage.id,
-        )
-
-    @property
-    def place(self) -> str:
-        """The file, with the page, heading, title or row."""
-        within = f"page {self.page}" if self.page else self.heading or self.title
-        if not within and self.id.startswith(f"{self.source}:"):
-            within = f"row {self.id.rpartition(':')[2]}"
-        return ", ".join(dict.fromkeys(filter(None, [self.source, within])))
 
 
 @dataclass(frozen=True)
