@@ -9,6 +9,7 @@ from promptflow_icl.engines.pretrained import load_encoder
 from promptflow_icl.engines.worker import Job, Worker, compute
 from promptflow_icl.errors import DefinitionError
 from promptflow_icl.index.embedding import Role, TextEmbedder, Window, prefixes_of
+from promptflow_icl.index.onnx_bert import Bert, load_int8
 from promptflow_icl.plain import encodable
 from promptflow_icl.types import Embedder
 
@@ -31,23 +32,36 @@ class _Model(TextEmbedder):
         return load_embedder, (self.name, self._device)
 
     def _handle(self, jobs: Sequence[Job[tuple[list[str], Role], Any]]) -> None:
-        model = self._loaded
-        for role, prompt in self.prefixes.items():
-            encode = model.encode_query if role == "query" else model.encode_document
+        for role in self.prefixes:
             batch = [(job, job.item[0]) for job in jobs if job.item[1] == role]
             if texts := [text for _, group in batch for text in group]:
-                # On a CPU, padding costs more than a large batch saves.
-                size = 8 if model.device.type == "cpu" else 128
-                vectors = encode(texts, prompt=prompt, batch_size=size, show_progress_bar=False)
+                vectors = self._run(texts, role)
                 for job, group in batch:
                     job.finish(vectors[: len(group)])
                     vectors = vectors[len(group) :]
+
+    def _run(self, texts: list[str], role: Role) -> Any:
+        if isinstance(model := self._loaded, Bert):
+            # A query is short, and in float32 it suits vectors of any precision.
+            return model.embed(texts, int8=role == "passage")
+        encode = model.encode_query if role == "query" else model.encode_document
+        # On a CPU, padding costs more than a large batch saves.
+        size = 8 if self._on_cpu else 128
+        return encode(texts, prompt=self.prefixes[role], batch_size=size, show_progress_bar=False)
+
+    @property
+    def _on_cpu(self) -> bool:
+        return isinstance(self._loaded, Bert) or self._loaded.device.type == "cpu"
 
     @property
     def _loaded(self) -> Any:
         if self._model is None:
             with compute:
-                self._model = self._model or load_encoder("embedder", self.name, self._device)
+                self._model = (
+                    self._model
+                    or load_int8("embedder", self.name, self._device)
+                    or load_encoder("embedder", self.name, self._device)
+                )
         return self._model
 
     @functools.cached_property
@@ -61,7 +75,7 @@ class _Model(TextEmbedder):
 
     @property
     def prefixes(self) -> dict[Role, str]:
-        return prefixes_of(self.name, self._loaded.prompts)
+        return prefixes_of(self.name, getattr(self._loaded, "prompts", {}))
 
     @functools.cached_property
     def max_tokens(self) -> int:
@@ -81,7 +95,7 @@ class _Model(TextEmbedder):
 
     def _encode(self, texts: list[str], role: Role) -> Any:
         # Short jobs let searches, and Ctrl-C, in between. Like lengths need the least padding.
-        size = 32 if self._loaded.device.type == "cpu" else 512
+        size = 32 if self._on_cpu else 512
         order = sorted(range(len(texts)), key=lambda at: len(texts[at]))
         vectors: dict[int, Any] = {}
         for start in range(0, len(order), size):

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from promptflow_icl.engines.pretrained import load_encoder
 from promptflow_icl.engines.worker import Job, Worker
 from promptflow_icl.errors import LMUnavailable
+from promptflow_icl.index.onnx_bert import Bert, load_int8
 from promptflow_icl.plain import encodable
 
 DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -42,20 +43,25 @@ class Reranker:
 
 @functools.cache
 def _shared_worker(name: str, device: str | None) -> Worker[Pairs, list[float] | None]:
-    load = functools.cache(lambda: _load(name, device))
+    load = functools.cache(lambda: load_int8("reranker", name, device) or _load(name, device))
 
     def handle(jobs: Sequence[Job[Pairs, list[float] | None]]) -> None:
         model = load()
         for job in jobs:
-            if not _can_read(model.tokenizer, job.item[0][0]):
+            if not _can_read(model, job.item[0][0]):
                 job.finish(None)
             elif not job.future.cancelled():
-                # The library sorts by length. On a CPU, padding costs more than a batch saves.
-                size = 4 if model.device.type == "cpu" else 64
-                scores = model.predict(list(job.item), batch_size=size, show_progress_bar=False)
-                job.finish(scores.tolist())
+                job.finish(_score(model, job.item))
 
     return Worker(handle)
+
+
+def _score(model: Any, pairs: Pairs) -> list[float]:
+    if isinstance(model, Bert):
+        return model.score(pairs)
+    # The library sorts by length. On a CPU, padding costs more than a batch saves.
+    size = 4 if model.device.type == "cpu" else 64
+    return list(model.predict(list(pairs), batch_size=size, show_progress_bar=False).tolist())
 
 
 def _load(name: str, device: str | None) -> Any:
@@ -72,12 +78,15 @@ def _load(name: str, device: str | None) -> Any:
     return model
 
 
-def _can_read(tokenizer: Any, query: str) -> bool:
+def _can_read(model: Any, query: str) -> bool:
     """False where a quarter of the query is unknown to the model, or spelt letter by letter."""
-    pieces = tokenizer.tokenize(query)
+    if isinstance(model, Bert):
+        pieces, unknown = model.tokenizer.encode(query, add_special_tokens=False).tokens, "[UNK]"
+    else:
+        pieces, unknown = model.tokenizer.tokenize(query), model.tokenizer.unk_token
     lost = sum(
-        piece == tokenizer.unk_token or (piece.startswith("##") and len(piece) == 3)
+        piece == unknown or (piece.startswith("##") and len(piece) == 3)
         for piece in pieces
-        if not piece.isascii() or piece == tokenizer.unk_token
+        if not piece.isascii() or piece == unknown
     )
     return 4 * lost <= len(pieces)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from promptflow_icl.errors import DataError, DefinitionError, LMError, LMUnavailable
-from promptflow_icl.index.embedders import load_embedder
+from promptflow_icl.index.embedders import DEFAULT_EMBEDDER, load_embedder
 from promptflow_icl.index.index import Index
 from promptflow_icl.lm.connect import connect
 from promptflow_icl.testing import FakeLM
@@ -131,7 +131,9 @@ def test_a_long_text_gets_the_weighted_mean_of_its_windows():
 
 @pytest.mark.slow
 def test_a_model_folder_brings_its_prompts_and_runs_no_code(tmp_path):
-    load_embedder()._loaded.save(str(tmp_path / "own"), create_model_card=False)
+    from sentence_transformers import SentenceTransformer
+
+    SentenceTransformer(DEFAULT_EMBEDDER).save(str(tmp_path / "own"), create_model_card=False)
     config = tmp_path / "own/config_sentence_transformers.json"
     prompts = {"query": "ask: ", "document": "tell me: "}
     config.write_text(json.dumps(json.loads(config.read_text()) | {"prompts": prompts}))
