@@ -1,29 +1,32 @@
 # The public names. __init__.py imports each when it is first used.
 
+from . import datasets as datasets
 from . import lab as lab
 from . import testing as testing
 from .answer import Answer as Answer
-from .answer import Citation as Citation
 from .assistant.assistant import Assistant as Assistant
 from .core.call import Call as Call
 from .core.call import Sample as Sample
-from .core.define import program as program
-from .core.define import step as step
+from .core.custom import editing as editing
+from .core.custom import searching as searching
+from .core.custom import tunable as tunable
+from .core.custom import wrapping as wrapping
 from .core.draft import Draft as Draft
 from .core.scope import configure as configure
 from .core.scope import using as using
 from .core.step import Step as Step
+from .core.strategy import BaseSearch as BaseSearch
+from .core.strategy import BaseStrategy as BaseStrategy
 from .core.strategy import Notes as Notes
 from .core.strategy import SearchStrategy as SearchStrategy
 from .core.strategy import Strategy as Strategy
-from .core.strategy import editing as editing
-from .core.strategy import searching as searching
-from .core.strategy import wrapping as wrapping
+from .core.stream import Stream as Stream
 from .core.stream import say as say
 from .core.trace import Run as Run
 from .core.trace import Trace as Trace
-from .core.tunable import tunable as tunable
 from .datasets.examples import load_examples as load_examples
+from .decorators import program as program
+from .decorators import step as step
 from .demonstrate.few_shot import few_shot as few_shot
 from .demonstrate.knn_demos import knn_demos as knn_demos
 from .errors import Cancelled as Cancelled
@@ -41,6 +44,7 @@ from .evaluation.answers import cites_source as cites_source
 from .evaluation.compare import Comparison as Comparison
 from .evaluation.compare import compare as compare
 from .evaluation.evaluate import evaluate as evaluate
+from .evaluation.feedback import Feedback as Feedback
 from .evaluation.metrics import accuracy as accuracy
 from .evaluation.metrics import exact_match as exact_match
 from .evaluation.metrics import f1 as f1
@@ -62,6 +66,8 @@ from .search.multihop import multihop as multihop
 from .search.retrieve import retrieve as retrieve
 from .search.self_ask import self_ask as self_ask
 from .serving.app import create_app as create_app
+from .template.cited import Citation as Citation
+from .template.cited import Cited as Cited
 from .template.wording import Template as Template
 from .tuning.bootstrap import bootstrap as bootstrap
 from .tuning.distill import Distilled as Distilled
@@ -79,4 +85,7 @@ from .types import Prompt as Prompt
 from .types import Reply as Reply
 from .types import Request as Request
 from .types import Retriever as Retriever
+from .types import Tool as Tool
+from .types import ToolCall as ToolCall
+from .types import ToolResult as ToolResult
 from .types import Usage as Usage

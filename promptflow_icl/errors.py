@@ -22,6 +22,8 @@ class Error(Exception):
 
     # From `Step.map`: each row's value or error, so that one bad row loses no other.
     results: list[Any] | None = None
+    # From a call of a step: its Trace so far.
+    trace: Any = None
 
 
 class DefinitionError(Error):

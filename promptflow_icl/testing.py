@@ -3,12 +3,23 @@
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import TypeAlias
 
 from promptflow_icl.errors import LMError
-from promptflow_icl.types import Completion, Mode, ModelInfo, Prompt, Reply, Request, Usage
+from promptflow_icl.plain import digest
+from promptflow_icl.types import (
+    Completion,
+    Mode,
+    ModelInfo,
+    Prompt,
+    Reply,
+    Request,
+    ToolCall,
+    Usage,
+)
 
-Scripted: TypeAlias = str | Completion | Exception
+Scripted: TypeAlias = str | Completion | ToolCall | Exception
 
 
 class FakeLM:
@@ -26,8 +37,13 @@ class FakeLM:
         *,
         mode: Mode = "chat",
         context: int | None = None,
+        calls_tools: bool = True,
+        identity: str | None = None,
     ) -> None:
-        self.info = ModelInfo("fake", mode, context)
+        self.info = ModelInfo("fake", mode, context, calls_tools=calls_tools)
+        # A run resumes only on the same model. A list or a function may reply otherwise next time.
+        is_fixed = isinstance(replies, str | Completion | Mapping)
+        self.identity = identity or (f"fake {digest([mode, replies])}" if is_fixed else None)
         self.requests: list[Request] = []
         self._replies = replies
         self._used = 0
@@ -51,8 +67,7 @@ class FakeLM:
                 for text in request.candidates
             )
         if on_text:
-            # As a real back end does, it keeps a thought out of the stream.
-            for character in completions[0].text.split("</think>", 1)[-1]:
+            for character in completions[0].text:
                 on_text(character)
         written = sum(len(completion.text.split()) for completion in completions)
         future: Future[Reply] = Future()
@@ -61,7 +76,7 @@ class FakeLM:
 
     def _next(self, prompt: str) -> Completion:
         replies = self._replies
-        if isinstance(replies, str | Completion | Exception):
+        if isinstance(replies, str | Completion | ToolCall | Exception):
             reply = replies
         elif isinstance(replies, Mapping):
             ends = {
@@ -80,4 +95,16 @@ class FakeLM:
             reply = replies[number]
         if isinstance(reply, Exception):
             raise reply
-        return Completion(reply) if isinstance(reply, str) else reply
+        if isinstance(reply, ToolCall):
+            return Completion("", tool_calls=(reply,))
+        # As a real back end does, it sets a thought apart.
+        reply = Completion(reply) if isinstance(reply, str) else reply
+        if (
+            reply.text.lstrip().startswith("<think>")
+            or "</think>" in reply.text.split("<think>")[0]
+        ):
+            thought, _, text = reply.text.partition("</think>")
+            return replace(
+                reply, text=text.lstrip(), thought=thought.replace("<think>", "").strip()
+            )
+        return reply

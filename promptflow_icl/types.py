@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, runtime_checkable
@@ -25,6 +25,8 @@ class Example:
     rationale: str | None = None
     id: str | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    # The tool calls and results that led to the output.
+    turns: tuple[Message, ...] = field(default=(), repr=False)
 
     def as_demonstration(self, signature: Any) -> Example:
         """The example for a step with this signature. A file's row matches its columns here."""
@@ -51,6 +53,12 @@ class Retriever(Protocol):
 
     def search(self, query: str, k: int, /) -> list[Passage]:
         """The k passages that best match the query, best first."""
+
+
+class AsyncRetriever(Protocol):
+    """The same, with `async def search`."""
+
+    def search(self, query: str, k: int, /) -> Awaitable[list[Passage]]: ...
 
 
 @runtime_checkable
@@ -113,6 +121,15 @@ class Message:
     content: str
     parts: tuple[Part, ...] = field(default=(), repr=False)
 
+    def as_text(self) -> str:
+        """The text with its tool calls and results, for a reader."""
+        lines = (
+            f"{part.name}({part.arguments})" if isinstance(part, ToolCall) else part.text
+            for part in self.parts
+            if not isinstance(part, Thought)
+        )
+        return "\n".join(filter(None, [self.content, *lines])) if self.parts else self.content
+
 
 @dataclass(frozen=True)
 class Prompt:
@@ -129,7 +146,11 @@ class Prompt:
     closed: bool = False
 
     def __str__(self) -> str:
-        return self.text or "\n\n".join(message.content for message in self.messages)
+        return self.text or "\n\n".join(message.as_text() for message in self.messages)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """A notebook shows it as text."""
+        printer.text(str(self))
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -13,14 +14,20 @@ def test_every_public_name_can_be_had():
         _ = icl.stpe
 
 
-def test_a_saved_setting_adds_a_strategy_that_the_process_never_named():
+def test_a_saved_setting_adds_a_strategy_that_the_process_never_named(tmp_path):
+    pool = [{"inputs": {"question": "Who?"}, "output": "Ada"}]
+    saved = {"signature": "(question: str) -> str", "pools": {"few_shot": pool}}
+    steps = {"ask": saved | {"settings": {"few_shot": {"k": 4}}}}
+    document = {"format": "promptflow_icl program", "version": 1, "program": "ask", "steps": steps}
+    (path := tmp_path / "ask.json").write_text(json.dumps(document))
     script = """
+import sys
 import promptflow_icl as icl
-from promptflow_icl.core.tunable import retuned
 
 @icl.step
 def ask(question: str) -> str: ...
 
-print(retuned(ask, {"few_shot": {"k": 4}}).body.edits[0].name)
+with icl.using(icl.testing.FakeLM("")):
+    print(ask.load(sys.argv[1]).prompt("Why?"))
 """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "few_shot\n"
+    assert "Ada" in subprocess.check_output([sys.executable, "-c", script, path], text=True)

@@ -1,106 +1,170 @@
-"""Runs a stack of wrappers down to its model step or program."""
+"""One call's way down a step's strategies, to its model or its program."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-from promptflow_icl.core.asking import Asking
-from promptflow_icl.core.draft import On, text_of
-from promptflow_icl.core.predictor import Predictor
-from promptflow_icl.core.scope import current, spread, tracing, within
+from promptflow_icl.checks import refuse_unknown
+from promptflow_icl.core import likelihood, retrieval
+from promptflow_icl.core.awaiting import resolved
+from promptflow_icl.core.body import Predictor, Program
+from promptflow_icl.core.draft import Draft, Names, as_names, build_draft, text_of
+from promptflow_icl.core.model_call import ModelCall
+from promptflow_icl.core.scope import Listener, current, derived_seed, model_for, tracing, within
+from promptflow_icl.core.strategy import AnyStrategy, BaseSearch
 from promptflow_icl.core.threads import each
 from promptflow_icl.core.trace import Trace
 from promptflow_icl.errors import DefinitionError, ParseError
+from promptflow_icl.types import LM, AsyncRetriever, Passage, Retriever, ToolCall
+
+if TYPE_CHECKING:
+    from promptflow_icl.core.step import Step
 
 MAX_SAMPLES = 1024
 _SAMPLING_TEMPERATURE = 0.7
 
 
 @dataclass(frozen=True)
-class Wrapper:
-    name: str
-    around: Callable[[Call], Any]
-    # The parameter that a search fills, and so takes out of the signature.
-    fills: str | None = None
-    # The steps that it calls, so that they are saved and loaded with the one that it wraps.
-    steps: tuple[Any, ...] = ()
-    settings: Mapping[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
 class Sample:
-    """One of several results for the same inputs."""
+    """One result for a call's inputs. If the model asked for tools instead, it has no value."""
 
     value: Any
     rationale: str | None
     trace: Trace
+    tool_calls: tuple[ToolCall, ...] = ()
 
 
 @dataclass(frozen=True)
-class Stack:
-    """A body and the wrappers around it, outermost first, at one place in a program."""
+class Layers:
+    """The strategies that a call has yet to pass, outermost first, and the step beneath them."""
 
+    step: Step[..., Any]
     path: str
-    body: Predictor | Callable[..., Any]
-    wrappers: tuple[Wrapper, ...]
+    remaining: tuple[AnyStrategy, ...]
 
-    def run(
-        self, trace: Trace, inputs: Mapping[str, Any], on_text: Callable[[str], None] | None = None
-    ) -> Any:
-        """Run in the current trace, which is `trace`."""
-        if self.wrappers:
-            outer, *inner = self.wrappers
-            with tracing(Trace(f"{self.path}/{outer.name}", "strategy", inputs)) as own:
-                below = Stack(self.path, self.body, tuple(inner))
-                # Only a search is sure to pass its step's text on unchanged.
-                call = Call(inputs, own, below, on_text if outer.fills else None)
-                trace.value = own.value = outer.around(call)
-        elif isinstance(self.body, Predictor):
-            reading = Asking(self.body, inputs, trace).ask(1, on_text)[0]
-            trace.value, trace.rationale = reading.value, reading.rationale
+    @classmethod
+    def of(cls, step: Step[..., Any], path: str) -> Layers:
+        return cls(step, path, step.wrappers)
+
+    def run(self, trace: Trace, inputs: Mapping[str, Any], listener: Listener | None) -> Any:
+        """Run as `trace`, the step's own node. Strategies, if it has any, get nodes below it."""
+        if self.remaining:
+            return trace.finish(self.descend(inputs, listener))
+        return self._run_body(trace, inputs, listener)
+
+    def descend(self, inputs: Mapping[str, Any], listener: Listener | None = None) -> Any:
+        """Run the next strategy, or else the body, as a new node of the trace."""
+        if not self.remaining:
+            with tracing(self.body_trace(inputs)) as trace:
+                return self._run_body(trace, inputs, listener)
+        strategy, below = self.remaining[0], replace(self, remaining=self.remaining[1:])
+        trace, filters = Trace(f"{self.path}/{strategy.name}", "strategy", inputs), {}
+        if isinstance(strategy, BaseSearch):
+            filters = {"where": {**current().where, **self.filters(inputs)}}
         else:
-            bound = inspect.BoundArguments(inspect.signature(self.body), dict(inputs))
-            with within(on_text=on_text):
-                trace.value = self.body(*bound.args, **bound.kwargs)
-        return trace.value
+            listener = None  # Only a search is sure to pass its step's value on unchanged.
+        with tracing(trace, **filters):
+            call = Call(below, inputs, trace, listener)
+            return call.finish(resolved(strategy.around(call)))
 
-    @property
-    def is_bare_request(self) -> bool:
-        return isinstance(self.body, Predictor) and not self.wrappers
+    def _run_body(self, trace: Trace, inputs: Mapping[str, Any], listener: Listener | None) -> Any:
+        if isinstance(self.step.body, Program):
+            return trace.finish(self._run_program(self.step.body, inputs, listener))
+        model_call = ModelCall(self.step, build_draft(self.step, inputs), trace)
+        [reading] = model_call.sample(1, listener)
+        return trace.finish(reading.value, reading.rationale)
+
+    def _run_program(
+        self, program: Program, inputs: Mapping[str, Any], listener: Listener | None
+    ) -> Any:
+        bound = inspect.BoundArguments(inspect.signature(program.function), dict(inputs))
+        called: dict[Step[..., Any], None] = {}
+        listener = listener and listener._replace(program=program.function)
+        try:
+            with within(path=self.path, listener=listener, called=called):
+                value = resolved(program.function(*bound.args, **bound.kwargs))
+        finally:
+            program.remember(called)
+        if program.steps is None and current().states:
+            self._warn_of_unused_states({step.name for step in called})
+        return value
+
+    def _warn_of_unused_states(self, called: set[str]) -> None:
+        """Unless a program declares its steps, only a run can show that one was renamed."""
+        below = (p.removeprefix(f"{self.path}/") for p in current().states)
+        saved = {p.partition("/")[0] for p in below} - {self.path.partition("/")[0]}
+        saved -= {strategy.name for strategy in self.step.strategies}
+        if (unknown := called - saved) and (unused := saved - called):
+            warnings.warn(
+                f"'{self.path}' called '{min(unknown)}', which has no saved state, and not "
+                f"'{min(unused)}', which has. If it was renamed, give it name='{min(unused)}'.",
+                stacklevel=1,
+            )
 
     def new_trace(self, inputs: Mapping[str, Any]) -> Trace:
-        return Trace(self.path, "model" if self.is_bare_request else "program", inputs)
+        return Trace(self.path, "model" if self.is_one_request else "program", inputs)
+
+    def body_trace(self, inputs: Mapping[str, Any]) -> Trace:
+        if isinstance(self.step.body, Predictor):
+            return Trace(f"{self.path}/model", "model", inputs, step=self.path)
+        return Trace(f"{self.path}/program", "program", inputs, step=self.path)
+
+    def filters(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments that the step's search names in `where=`."""
+        given = {**self.step.declared.defaults, **inputs}
+        return {name: given[name] for name in as_names(self.step.search and self.step.search.where)}
+
+    @property
+    def is_one_request(self) -> bool:
+        return isinstance(self.step.body, Predictor) and not self.remaining
 
 
 class Call:
-    """What a wrapper is given: the caller's arguments, and ways to run the step beneath it."""
+    """What a strategy's `around` is given: the arguments, and ways to run what is beneath it."""
 
     def __init__(
-        self,
-        inputs: Mapping[str, Any],
-        trace: Trace,
-        below: Stack,
-        on_text: Callable[[str], None] | None,
+        self, below: Layers, inputs: Mapping[str, Any], trace: Trace, listener: Listener | None
     ) -> None:
-        self.inputs = inputs
-        self.trace = trace
-        self._below = below
-        self._on_text = on_text
+        self.step, self.inputs, self.trace = below.step, inputs, trace
+        self._below, self._listener = below, listener
         self._drawn = 0
         self._samples: list[Sample] = []
-
-    def text(self, on: On = None) -> str:
-        """The arguments named in `on`, or else all the text arguments, as one query."""
-        return text_of(self.inputs, on)
+        self._scored: Trace | None = None
 
     def proceed(self, **changed: Any) -> Any:
         """Run the step once, with any arguments changed, and give its value."""
-        inputs = {**self.inputs, **changed}
-        with tracing(self._below.new_trace(inputs)) as trace:
-            return self._below.run(trace, inputs, self._on_text)
+        refuse_unknown(changed, list(self.step.declared.types), "argument of proceed():")
+        return self._below.descend({**self.inputs, **changed}, self._listener)
+
+    # Searching
+
+    def text(self, on: Names = None) -> str:
+        """The arguments named in `on`, or else all the text arguments, as one query."""
+        filters = self._below.filters(self.inputs)
+        return text_of({n: v for n, v in self.inputs.items() if n not in filters}, on)
+
+    def search(
+        self, index: Retriever | AsyncRetriever, query: str, k: int, *, chains: bool = False
+    ) -> list[Passage]:
+        """One search, filtered by `where=` and traced. `chains` are used if the index has them."""
+        self.trace.queries.append(query)
+        return retrieval.search(index, query, k, self._below.filters(self.inputs), chains)
+
+    def check_filtered(self, passages: Sequence[Passage]) -> None:
+        """Refuse passages that did not come through `search`, and so past the filter."""
+        searches = (trace for trace in self.trace.children if trace.kind == "search")
+        found = {(passage.id, passage.text) for trace in searches for passage in trace.ranked}
+        if any((passage.id, passage.text) not in found for passage in passages):
+            raise DefinitionError(
+                f"'{self.trace.name}' has where=, so it must search with call.search(index, ...)."
+            )
+
+    # Sampling
 
     def sample(self, n: int, temperature: float | None = None) -> list[Sample]:
         """Draw n new samples, and give those that could be read. Raises if none could.
@@ -109,12 +173,14 @@ class Call:
         """
         if temperature is not None and not temperature > 0:
             raise DefinitionError("Samples need a temperature above 0, or they are all the same.")
-        body, first = self._below.body, self._drawn
-        self._drawn += n
-        own = body.temperature if isinstance(body, Predictor) else None
-        with within(temperature=temperature or own or _SAMPLING_TEMPERATURE):
-            if self._below.is_bare_request:
-                samples = self._one_request(first, n)
+        first, self._drawn = self._drawn, self._drawn + n
+        own = self.step.body.temperature if isinstance(self.step.body, Predictor) else None
+        with within(
+            temperature=temperature or current().temperature or own or _SAMPLING_TEMPERATURE
+        ):
+            if self._below.is_one_request:
+                with within(seed=derived_seed(current().seed or 0, first)):
+                    samples = self._request(self.draft, n)
             else:
                 outcomes = each(self._one_run, list(range(first, first + n)))
                 samples = [outcome for outcome in outcomes if isinstance(outcome, Sample)]
@@ -127,23 +193,71 @@ class Call:
         """Give the winner's value. Only its rationale, passages and steps count from here on."""
         for sample in self._samples:
             sample.trace.discarded = sample.trace is not winner.trace
-        winner.trace.value, winner.trace.rationale = winner.value, winner.rationale
-        return winner.value
-
-    def _one_request(self, first: int, n: int) -> list[Sample]:
-        assert isinstance(self._below.body, Predictor)
-        seed = spread(current().seed or 0, first)
-        with tracing(self._below.new_trace(self.inputs), seed=seed) as trace:
-            readings = Asking(self._below.body, self.inputs, trace).ask(n)
-        trace.value, trace.rationale = readings[0].value, readings[0].rationale
-        return [Sample(reading.value, reading.rationale, trace) for reading in readings]
+        return winner.trace.finish(winner.value, winner.rationale)
 
     def _one_run(self, number: int) -> Sample | ParseError:
-        seed = spread(current().seed or 0, number)
+        trace = Trace(f"{self.trace.name}/sample{number + 1}", "strategy", self.inputs)
         try:
-            with tracing(self._below.new_trace(self.inputs), seed=seed) as trace:
-                self._below.run(trace, self.inputs)
+            with tracing(trace, seed=derived_seed(current().seed or 0, number)):
+                value = trace.finish(self._below.descend(self.inputs))
         except ParseError as error:
             trace.discarded = True
             return error
-        return Sample(trace.value, trace.last_step.rationale, trace)
+        return Sample(value, trace.last_step.rationale, trace)
+
+    # Going to the model directly
+
+    @cached_property
+    def draft(self) -> Draft:
+        """The step's request for these arguments, after every strategy's `edit`."""
+        return build_draft(self.step, self.inputs)
+
+    @property
+    def is_preview(self) -> bool:
+        """Whether the caller only wants to see the first prompt."""
+        return current().previewing
+
+    @property
+    def lm(self) -> LM:
+        """The model that the step runs on."""
+        return model_for(self.step.predictor.lm)
+
+    def ask(self, draft: Draft) -> Sample:
+        """Send one request, such as `call.draft` with tools. It replaces any earlier one."""
+        self._samples += self._request(draft, 1)
+        self.choose(self._samples[-1])
+        return self._samples[-1]
+
+    def _request(self, draft: Draft, n: int) -> list[Sample]:
+        with tracing(self._below.body_trace(self.inputs)) as trace:
+            readings = ModelCall(self.step, draft, trace).sample(n)
+        trace.finish(readings[0].value, readings[0].rationale)
+        return [
+            Sample(one.value, one.rationale, trace, getattr(one, "tool_calls", ()))
+            for one in readings
+        ]
+
+    def score(
+        self,
+        candidates: Sequence[Any],
+        *,
+        method: likelihood.Method = "direct",
+        normalize: likelihood.Normalisation = "none",
+        hide: Names = None,
+    ) -> list[float]:
+        """The log-likelihood of each candidate as the step's result. `hide` leaves inputs out."""
+        if search := next((s for s in self._below.remaining if isinstance(s, BaseSearch)), None):
+            raise DefinitionError(
+                f"'{self.trace.name}' scores candidates, so it goes below {search.name}."
+            )
+        if self._scored:
+            self._scored.discarded = True
+        with tracing(self._below.body_trace(self.inputs)) as self._scored:
+            model_call = ModelCall(self.step, self.draft, self._scored)
+            return likelihood.score(model_call, list(candidates), method, normalize, as_names(hide))
+
+    def finish(self, value: Any) -> Any:
+        """Record what the strategy gave. If it scored candidates, that is the model's choice."""
+        if self._scored:
+            self._scored.finish(value)
+        return self.trace.finish(value)

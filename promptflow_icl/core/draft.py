@@ -1,16 +1,23 @@
-"""A request before it is rendered: what request edits work on."""
+"""A request before it is rendered, and how a step's strategies build it."""
+
+from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+from promptflow_icl.core.scope import current, held_out
 from promptflow_icl.errors import DefinitionError
-from promptflow_icl.plain import digest
+from promptflow_icl.plain import digest, plain
 from promptflow_icl.template.render import show
-from promptflow_icl.types import Example
+from promptflow_icl.types import Example, Message, Tool
 
-On: TypeAlias = str | Sequence[str] | None
+if TYPE_CHECKING:
+    from promptflow_icl.core.step import Step
+
+# One parameter's name, several, or none.
+Names: TypeAlias = str | Sequence[str] | None
 
 
 @dataclass(frozen=True)
@@ -26,50 +33,91 @@ class Draft:
     # Whether the model writes a rationale before its answer.
     reason: bool = False
     beams: int = 1
-    # Given the call under way, finds the value in some other way than by generating it.
-    decide: Callable[[Any], Any] | None = None
-    # The pool of the edit that is being applied: its own examples, or those loaded from a file.
-    examples: tuple[Example, ...] = ()
+    # What the model may call, and the calls and results so far.
+    tools: tuple[Tool, ...] = ()
+    turns: tuple[Message, ...] = ()
+    # The pool of the strategy that is editing: its own examples, or those loaded from a file.
+    examples: tuple[Example, ...] = field(default=(), repr=False)
+    # The example that is being evaluated or bootstrapped.
     held_out: Example | None = None
+    # The values that the searches around this call filter by.
+    where: Mapping[str, Any] = field(default_factory=dict)
 
     def allows(self, demo: Example) -> bool:
-        """False for the very example that is being evaluated or bootstrapped."""
-        if self.held_out is None:
+        """False for the example under evaluation, and for one that belongs to another filter."""
+        if self.where or "where" in demo.metadata:
+            own = {name: demo.inputs[name] for name in self.where if name in demo.inputs}
+            for name, value in {**demo.metadata.get("where", {}), **own}.items():
+                if name not in self.where or plain(self.where[name]) != plain(value):
+                    return False
+        return not (self.held_out and self._is_held_out(demo, self.held_out))
+
+    def _is_held_out(self, demo: Example, example: Example) -> bool:
+        if "origin" in demo.metadata and demo.metadata["origin"] == digest(example.inputs):
             return True
-        if "origin" in demo.metadata and demo.metadata["origin"] == digest(self.held_out.inputs):
-            return False
-        shown, (asked, held) = _texts(demo.inputs), self._cases
+        shown, (asked, held) = _texts(demo.inputs), self._asked_and_held_out
         if shown and (shown.items() <= asked.items() or shown.items() <= held.items()):
-            return False
+            return True
         # A program may hand its inputs on under other names, and with others beside them.
-        return not (held and set(held.values()) <= set(shown.values()))
+        return bool(held) and set(held.values()) <= set(shown.values())
 
     @functools.cached_property
-    def _cases(self) -> tuple[dict[str, str], dict[str, str]]:
+    def _asked_and_held_out(self) -> tuple[dict[str, str], dict[str, str]]:
         return _texts(self.inputs), _texts(self.held_out.inputs if self.held_out else {})
 
 
-@dataclass(frozen=True)
-class Edit:
-    name: str
-    change: Callable[[Draft], Draft]
-    examples: tuple[Example, ...] | None = None
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    excludes: tuple[str, ...] = ()
+def build_draft(step: Step[..., Any], inputs: Mapping[str, Any]) -> Draft:
+    """The request after every edit. Its `demos` are then all that the prompt shows, in order."""
+    form, scope = step.predictor.form, current()
+    hidden = as_names(step.search and step.search.where)
+
+    def visible(values: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in values.items() if name not in hidden}
+
+    draft = Draft(
+        visible(inputs), form.instructions, form.demos, held_out=held_out(inputs), where=scope.where
+    )
+    for strategy in step.editors:
+        draft = strategy.edit(replace(draft, examples=getattr(strategy, "examples", None) or ()))
+    demos = _in_prompt_order(step, draft, hidden)
+    return replace(
+        draft,
+        inputs=visible({**step.declared.defaults, **draft.inputs}),
+        instructions="\n".join(filter(None, [draft.instructions, scope.instruction])),
+        demos=tuple(replace(d, inputs=visible(d.inputs)) if hidden else d for d in demos),
+    )
 
 
-def same_case(demo: Example, inputs: Mapping[str, Any]) -> bool:
+def _in_prompt_order(step: Step[..., Any], draft: Draft, hidden: list[str]) -> list[Example]:
+    """Fixed demonstrations go before neighbours, so that a server's prefix cache covers them."""
+    traced = step.states[""].traced if "" in step.states else ()
+    fixed, near = draft.demos, draft.neighbours
+    for example in traced:  # It shows more than the plain example that it came from.
+        fixed, near = (
+            tuple(demo for demo in demos if not _same_case(demo, example.inputs))
+            for demos in (fixed, near)
+        )
+    required = step.declared.types.keys() - step.declared.defaults.keys() - set(hidden)
+
+    def is_whole(demo: Example) -> bool:
+        return required <= demo.inputs.keys() and bool(demo.rationale or not draft.reason)
+
+    # Whole examples go last: they show the model exactly what it is about to write.
+    return sorted(filter(draft.allows, [*fixed, *traced, *near]), key=is_whole)
+
+
+def _same_case(demo: Example, inputs: Mapping[str, Any]) -> bool:
     """Whether these inputs include all of the demonstration's, retrieved passages aside."""
     shown = _texts(demo.inputs)
     return bool(shown) and shown.items() <= _texts(inputs).items()
 
 
 def _texts(inputs: Mapping[str, Any]) -> dict[str, str]:
-    return {name: _gist(show(value)) for name, value in inputs.items() if not _is_passages(value)}
+    return {n: _normalised(show(value)) for n, value in inputs.items() if not _is_passages(value)}
 
 
 @functools.lru_cache(maxsize=256)  # Every call of an evaluation looks at the same demonstrations.
-def _gist(text: str) -> str:
+def _normalised(text: str) -> str:
     return " ".join(text.casefold().split())
 
 
@@ -77,10 +125,10 @@ def _is_passages(value: Any) -> bool:
     return isinstance(value, list | tuple) and all(hasattr(item, "text") for item in value)
 
 
-def text_of(inputs: Mapping[str, Any], on: On = None) -> str:
+def text_of(inputs: Mapping[str, Any], on: Names = None) -> str:
     """The text that kNN and search go by: the arguments named in `on`, or all that are text."""
     if on is not None:
-        names = [name for name in names_in(on) if name in inputs]
+        names = [name for name in as_names(on) if name in inputs]
     else:
         names = [name for name, value in inputs.items() if type(value) is str]
         names = [name for name in names if name != "context"] or names
@@ -92,5 +140,5 @@ def text_of(inputs: Mapping[str, Any], on: On = None) -> str:
     return "\n".join(show(inputs[name]) for name in names)
 
 
-def names_in(on: On) -> list[str]:
-    return [on] if isinstance(on, str) else list(on or ())
+def as_names(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())

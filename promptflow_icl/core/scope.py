@@ -1,18 +1,23 @@
 """What a call inherits from its caller: the model, its place in the trace, and how to sample."""
 
+from __future__ import annotations
+
+import asyncio
 import hashlib
+import os
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar, Token
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from itertools import count
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from promptflow_icl.core.blocks import Block, blocks_on_stack, open_block
 from promptflow_icl.core.cancel import Canceller
-from promptflow_icl.core.lesson import Lesson
+from promptflow_icl.core.state import StepState
 from promptflow_icl.core.trace import Trace
 from promptflow_icl.errors import DefinitionError, LMUnavailable
 from promptflow_icl.lm.connect import SPEC_HELP, connect, environment_spec
@@ -26,45 +31,72 @@ class Meter(list[Usage]):
         return sum(usage.total_tokens for usage in self)
 
 
+class Listener(NamedTuple):
+    """Who is told the result so far, when a caller streams it."""
+
+    on_text: Callable[[str], None] | None = None
+    on_partial: Callable[[Any], None] | None = None
+    # The function of the program that is being streamed.
+    program: Callable[..., Any] | None = None
+
+
 class Scope(NamedTuple):
+    # Set by `using`.
     lm: LM | None = None
+    # The model that takes the place of steps' own.
+    override: LM | None = None
+    temperature: float | None = None
     seed: int | None = None
     # How often each prompt was sampled under this seed, so that asking again gives something new.
     draws: defaultdict[int, Iterator[int]] = defaultdict(count)  # noqa: RUF012
-    # Set by a vote over whole runs, for every call inside.
-    temperature: float | None = None
+    block: Block | None = None
+
+    # Set by the calls under way.
     path: str = ""
     trace: Trace | None = None
-    lessons: Mapping[str, Lesson] = MappingProxyType({})
-    # The example being evaluated or bootstrapped, which must not be its own demonstration.
-    held_out: Example | None = None
+    states: Mapping[str, StepState] = MappingProxyType({})
+    where: Mapping[str, Any] = MappingProxyType({})
+    listener: Listener | None = None
+    # The steps that the running program has called.
+    called: dict[Any, None] | None = None
+    # Where users' coroutines run.
+    loop: asyncio.AbstractEventLoop | None = None
+    canceller: Canceller = Canceller()
     previewing: bool = False
     # A user's own instruction, which follows that of each model step.
     instruction: str = ""
-    # Takes the answer so far from the running program, if its caller streams it.
-    on_text: Callable[[str], None] | None = None
+
+    # Set by evaluation and tuning.
+    held_out: Example | None = None
     meters: tuple[Meter, ...] = ()
-    canceller: Canceller = Canceller()
+    # Every model call uses `intercept(lm)` in place of its model.
+    intercept: Callable[[LM], LM] | None = None
 
 
 _scope: ContextVar[Scope] = ContextVar("promptflow_icl", default=Scope())  # noqa: B039 (frozen)
 _configured: LM | None = None
 _connected: dict[str, LM] = {}
 _connecting = threading.Lock()
-_under_way: dict[object, Example] = {}
+_held_out: dict[object, Example] = {}
+# What `instrument` puts around each node of a trace.
+observer: Callable[[Trace], AbstractContextManager[Any]] = nullcontext
 
-current = _scope.get
+
+def current() -> Scope:
+    scope = _scope.get()
+    if scope.trace is None and scope.held_out is None:
+        for block in blocks_on_stack():
+            scope = scope._replace(**block.changes)
+    return scope
 
 
-def _enter(changes: dict[str, Any]) -> Token[Scope]:
-    if "seed" in changes:
-        changes["draws"] = defaultdict(count)
-    return _scope.set(current()._replace(**changes))
+def _with_draws(changes: dict[str, Any]) -> dict[str, Any]:
+    return changes | {"draws": defaultdict(count)} if "seed" in changes else changes
 
 
 @contextmanager
 def within(**changes: Any) -> Iterator[None]:
-    token = _enter(changes)
+    token = _scope.set(current()._replace(**_with_draws(changes)))
     try:
         yield
     finally:
@@ -78,9 +110,11 @@ def tracing(trace: Trace, **changes: Any) -> Iterator[Trace]:
     scope.canceller.check()
     if scope.trace is not None:
         scope.trace.children.append(trace)
-    started, token = time.perf_counter(), _enter({"trace": trace, "path": trace.name, **changes})
+    token = _scope.set(scope._replace(trace=trace, path=trace.name, **_with_draws(changes)))
+    started = time.perf_counter()
     try:
-        yield trace
+        with observer(trace):
+            yield trace
     except Exception as error:
         trace.error = f"{type(error).__name__}: {error}"
         raise
@@ -90,41 +124,29 @@ def tracing(trace: Trace, **changes: Any) -> Iterator[Trace]:
 
 
 @contextmanager
-def holding_out(example: Example, **changes: Any) -> Iterator[None]:
-    """A run of its own, in which the example is no demonstration."""
-    _under_way[mark := object()] = example
+def using(
+    lm: LM | str | None = None,
+    *,
+    seed: int | None = None,
+    temperature: float | None = None,
+    override: bool = False,
+) -> Iterator[None]:
+    """Set the model, the seed or the temperature, for this thread or task, inside the block.
+
+    With `override`, the model also replaces those that steps name for themselves.
+    """
+    if temperature is not None and not temperature >= 0:
+        raise DefinitionError(f"temperature must be 0 or more, not {temperature}.")
+    model = None if lm is None else as_lm(lm)
+    given = {"lm": model, "seed": seed, "temperature": temperature}
+    given["override"] = model if override else None
+    changes = _with_draws({name: value for name, value in given.items() if value is not None})
+    block = open_block(changes, outer=_scope.get())
+    _scope.set(block.outer._replace(block=block, **changes))
     try:
-        with within(held_out=example, trace=None, **changes):
-            yield
-    finally:
-        del _under_way[mark]
-
-
-def held_out(inputs: Mapping[str, Any]) -> Example | None:
-    """A thread that a program starts itself has no scope, and must not see its answer either."""
-    if (own := current().held_out) or not _under_way:
-        return own
-    texts = {value for value in inputs.values() if isinstance(value, str)}
-    for example in list(_under_way.values()):
-        if any(isinstance(value, str) and value in texts for value in example.inputs.values()):
-            return example
-    return None
-
-
-@contextmanager
-def metering() -> Iterator[Meter]:
-    """Count every request inside the block, whichever trace it belongs to."""
-    meter = Meter()
-    with within(meters=(*current().meters, meter)):
-        yield meter
-
-
-@contextmanager
-def using(lm: LM | str | None = None, *, seed: int | None = None) -> Iterator[None]:
-    """Set the model, the sampling seed or both, for this thread or task, inside the block."""
-    given = {"lm": lm if lm is None else as_lm(lm), "seed": seed}
-    with within(**{name: value for name, value in given.items() if value is not None}):
         yield
+    finally:
+        _scope.set(block.close(_scope.get()))
 
 
 def configure(lm: LM | str | None) -> None:
@@ -135,6 +157,20 @@ def configure(lm: LM | str | None) -> None:
 
 def configured() -> LM | None:
     return _configured
+
+
+def model_for(own: LM | str | None) -> LM:
+    """The model of a step that names `own` for itself, or none."""
+    return current_lm() if own is None else current().override or as_lm(own)
+
+
+def current_lm() -> LM:
+    if lm := current().lm or _configured or environment_spec():
+        return as_lm(lm)
+    raise LMUnavailable(
+        "No model is set. Use icl.using(lm=SPEC), icl.configure(lm=SPEC) or the ICL_LM variable; "
+        f"a thread that you start yourself does not inherit icl.using.\n{SPEC_HELP}"
+    )
 
 
 def as_lm(lm: LM | str) -> LM:
@@ -152,15 +188,49 @@ def _connect_once(spec: str) -> LM:
         return _connected.get(spec) or _connected.setdefault(spec, connect(spec))
 
 
-def current_lm() -> LM:
-    if lm := current().lm or _configured or environment_spec():
-        return as_lm(lm)
-    raise LMUnavailable(
-        "No model is set. Use icl.using(lm=SPEC), icl.configure(lm=SPEC) or the ICL_LM variable; "
-        f"a thread that you start yourself does not inherit icl.using.\n{SPEC_HELP}"
-    )
+def _forget_connections() -> None:
+    global _connecting
+    _connecting = threading.Lock()
+    # Kept alive, as closing one in the child could stop the parent's server.
+    _inherited.extend(_connected.values())
+    _connected.clear()
 
 
-def spread(*numbers: int) -> int:
+_inherited: list[LM] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_connections)
+
+
+@contextmanager
+def holding_out(example: Example, **changes: Any) -> Iterator[None]:
+    """A run of its own, in which the example is no demonstration."""
+    _held_out[mark := object()] = example
+    try:
+        with within(held_out=example, trace=None, called=None, **changes):
+            yield
+    finally:
+        del _held_out[mark]
+
+
+def held_out(inputs: Mapping[str, Any]) -> Example | None:
+    """A thread that a program starts itself has no scope, and must not see its answer either."""
+    if (own := current().held_out) or not _held_out:
+        return own
+    texts = {value for value in inputs.values() if isinstance(value, str)}
+    for example in list(_held_out.values()):
+        if any(isinstance(value, str) and value in texts for value in example.inputs.values()):
+            return example
+    return None
+
+
+@contextmanager
+def metering() -> Iterator[Meter]:
+    """Count every request inside the block, whichever trace it belongs to."""
+    meter = Meter()
+    with within(meters=(*current().meters, meter)):
+        yield meter
+
+
+def derived_seed(*numbers: int) -> int:
     """A seed far from those of other numbers: servers give sample i the seed plus i."""
     return int.from_bytes(hashlib.sha256(repr(numbers).encode()).digest()[:4]) >> 2

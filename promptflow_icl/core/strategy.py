@@ -1,34 +1,34 @@
-"""The three ways to make a strategy. The built-in ones are made with them too.
+"""What a strategy is: a frozen value that edits a step's request, runs around it, or both."""
 
-`settings` are recorded with an evaluation, so that a run with other ones is never resumed.
-"""
+from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Concatenate,
+    NamedTuple,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    overload,
+)
 
 from promptflow_icl.checks import check_count, refuse_unknown
-from promptflow_icl.core.call import Call, Wrapper
-from promptflow_icl.core.draft import Draft, Edit, On, names_in
-from promptflow_icl.core.predictor import Predictor
-from promptflow_icl.core.step import Step
+from promptflow_icl.core.draft import Draft, Names, as_names
 from promptflow_icl.errors import DefinitionError
-from promptflow_icl.types import Example, Passage
+from promptflow_icl.template.signature import Signature
+from promptflow_icl.types import Passage
+
+if TYPE_CHECKING:
+    from promptflow_icl.core.call import Call
+    from promptflow_icl.core.step import Step
 
 P = ParamSpec("P")
 R = TypeVar("R")
 Owner = TypeVar("Owner")
-
-
-class Notes(Passage):
-    """What a strategy has worked out, in the shape of a passage."""
-
-
-@dataclass(frozen=True)
-class Live:
-    """A setting that can change after the step is defined, and is read when a run starts."""
-
-    read: Callable[[], Any]
 
 
 class Strategy(Protocol):
@@ -49,121 +49,143 @@ class SearchStrategy(Protocol):
     ) -> Step[Concatenate[Owner, P], R]: ...
 
 
-def editing(
-    name: str,
-    change: Callable[[Draft], Draft],
-    *,
-    examples: Iterable[Example] | None = None,
-    on: On = None,
-    excludes: Iterable[str] = (),
-    **settings: Any,
-) -> Strategy:
-    """A strategy that changes the request of the decorated step, wherever it is in the stack.
+class Tuning(NamedTuple):
+    """What `@icl.tunable` adds to a strategy that a function made."""
 
-    `examples` are checked against the step, saved with it, and handed back as `draft.examples`.
-    `excludes` names the strategies that it cannot be stacked with.
+    choices: Mapping[str, Sequence[Any]]
+    remake: Callable[..., AnyStrategy]
+
+
+@dataclass(frozen=True)
+class AnyStrategy:
+    """What BaseStrategy and BaseSearch share. They differ in their type as decorators.
+
+    A field named `examples` is checked against the step and saved with it. One named `on` must
+    name parameters of the step.
     """
-    pool = None if examples is None else tuple(examples)
-    edit = Edit(name, change, pool, {"on": on, **settings}, tuple(excludes))
 
-    def decorate(step: Step[P, R], /) -> Step[P, R]:
-        _check(name, step, on)
-        if not isinstance(step.body, Predictor):
-            raise DefinitionError(
-                f"{name} changes a model's request, and '{step.name}' is a program. "
-                "Put it on a step inside, or give the program demonstrations with icl.bootstrap."
-            )
+    tuning: Tuning | None = field(default=None, kw_only=True, repr=False, compare=False)
+
+    # For each field that `optimize` may change, the values to try.
+    search_space: ClassVar[Mapping[str, Sequence[Any]]] = {}
+    # Whether `around` takes the place of the model's request, and so runs beneath all others.
+    innermost: ClassVar[bool] = False
+
+    @property
+    def name(self) -> str:
+        """Its name in traces and saved programs."""
+        return type(self).__name__
+
+    def edit(self, draft: Draft) -> Draft:
+        """Change the request of the decorated step, wherever the strategy is in the stack."""
+        return draft
+
+    def around(self, call: Call) -> Any:
+        """Run in the place of all that is beneath the strategy, and give the value."""
+        return call.proceed()
+
+    def inner_steps(self) -> Sequence[Step[..., Any]]:
+        """The steps that it calls, so that they are saved and loaded with the decorated one."""
+        return ()
+
+    def conflicts(self) -> Iterable[str]:
+        """The names of the strategies that it cannot be stacked with."""
+        return ()
+
+    def check(self, signature: Signature) -> None:
+        """Raise DefinitionError if it cannot work on a step with this signature."""
+
+    @property
+    def edits(self) -> bool:
+        return type(self).edit is not AnyStrategy.edit
+
+    @property
+    def wraps(self) -> bool:
+        return type(self).around is not AnyStrategy.around
+
+    @property
+    def tunable_settings(self) -> Mapping[str, Sequence[Any]]:
+        return self.tuning.choices if self.tuning else self.search_space
+
+    def with_settings(self, **changes: Any) -> AnyStrategy:
+        # A saved file may change a number or a method, but never name a model or a server.
+        refuse_unknown(changes, list(self.tunable_settings), f"setting of {self.name}:")
         try:
-            body = step.body.with_edit(edit)
-        except DefinitionError as error:
-            raise DefinitionError(f"{name} on '{step.name}': {error}") from error
-        return _without_clash(replace(step, body=body))
+            return self.tuning.remake(**changes) if self.tuning else replace(self, **changes)
+        except TypeError as error:
+            raise DefinitionError(f"{self.name} cannot take {changes}.") from error
 
-    return decorate
-
-
-def wrapping(
-    name: str,
-    around: Callable[[Call], Any],
-    *,
-    steps: Sequence[Step[..., Any]] = (),
-    **settings: Any,
-) -> Strategy:
-    """A strategy that runs `around` in the step's place. `steps` are its own inner steps."""
-    wrapper = Wrapper(name, around, None, tuple(steps), settings)
-
-    def decorate(step: Step[P, R], /) -> Step[P, R]:
-        _check(name, step, None)
-        return _without_clash(replace(step, wrappers=(wrapper, *step.wrappers)))
-
-    return decorate
-
-
-def searching(
-    name: str,
-    find: Callable[[Call], Sequence[Passage]],
-    *,
-    k: int,
-    min_score: float | None = None,
-    steps: Sequence[Step[..., Any]] = (),
-    on: On = None,
-    **settings: Any,
-) -> SearchStrategy:
-    """A strategy that gives the step the first k passages from `find`, and traces all of them.
-
-    After the first two, those that score under `min_score` are left out.
-    `Notes` among them are shown to the step after the k, and do not count as found.
-    """
-    check_count("k", k)
-
-    def decorate(step: Step[..., Any], /) -> Step[..., Any]:
-        _check(name, step, on)
-        if other := next((wrapper for wrapper in step.wrappers if wrapper.fills), None):
+    def _decorate(self, step: Any) -> Any:
+        if not hasattr(step, "with_strategy"):
             raise DefinitionError(
-                f"'{step.name}' has two searches, {name} and {other.name}. Keep one."
+                f"{self.name} decorates a step. Put @icl.step or @icl.program below it."
             )
-        first = next(iter(step.declared.types), "")
-        if first not in step.declared.passage_inputs:
+        return step.with_strategy(self)
+
+
+@dataclass(frozen=True)
+class BaseStrategy(AnyStrategy):
+    """Subclass it as a frozen dataclass, and write `edit`, `around` or both."""
+
+    def __call__(self, step: Step[P, R], /) -> Step[P, R]:
+        decorated: Step[P, R] = self._decorate(step)
+        return decorated
+
+
+class Notes(Passage):
+    """What a strategy has worked out, in the shape of a passage."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BaseSearch(AnyStrategy):
+    """Subclass it as a frozen dataclass, and write `find`. The step gets the first k passages."""
+
+    k: int = 5
+    # After the first two passages, those that score less are left out.
+    min_score: float | None = None
+    # The arguments to search by. Without it, all those that are text.
+    on: Names = None
+    # The arguments that filter the index. They reach neither the query nor the prompt.
+    where: Names = None
+
+    def __post_init__(self) -> None:
+        check_count("k", self.k)
+        if both := set(as_names(self.on)) & set(as_names(self.where)):
+            raise DefinitionError(f"'{min(both)}' is in both on= and where=. Keep it in one.")
+
+    @overload
+    def __call__(self, step: Step[Concatenate[list[Passage], P], R], /) -> Step[P, R]: ...
+    @overload
+    def __call__(
+        self, step: Callable[Concatenate[Owner, list[Passage], P], R], /
+    ) -> Step[Concatenate[Owner, P], R]: ...
+    def __call__(self, step: Any, /) -> Any:
+        return self._decorate(step)
+
+    def find(self, call: Call) -> Sequence[Passage]:
+        """Passages, best first. `Notes` among them are shown too, and do not count as found."""
+        raise NotImplementedError
+
+    def check(self, signature: Signature) -> None:
+        first, *others = list(signature.types) or [""]
+        if first not in signature.passage_inputs:
             raise DefinitionError(
-                f"{name} fills the first parameter of '{step.name}', which must be a "
-                f"list[icl.Passage]. Its signature is {step.declared}."
+                "it fills the first parameter, which must be a list[icl.Passage]. "
+                f"The signature is {signature}."
             )
+        refuse_unknown(as_names(self.where), others, "parameter in where=:")
 
-        def around(call: Call) -> Any:
-            found = list(find(call))
-            notes = [passage for passage in found if isinstance(passage, Notes)]
-            call.trace.ranked = [passage for passage in found if passage not in notes]
-            call.trace.passages = [
-                passage
-                for rank, passage in enumerate(call.trace.ranked[:k])
-                if rank < 2 or min_score is None or passage.score >= min_score
-            ]
-            return call.proceed(**{first: [*call.trace.passages, *notes]})
-
-        options = {"k": k, "min_score": min_score, "on": on, **settings}
-        wrapper = Wrapper(name, around, first, tuple(steps), options)
-        return replace(step, wrappers=(wrapper, *step.wrappers))
-
-    return cast(SearchStrategy, decorate)
-
-
-def _without_clash(step: Step[P, R]) -> Step[P, R]:
-    edits = step.body.edits if isinstance(step.body, Predictor) else ()
-    names = {edit.name for edit in edits} | {wrapper.name for wrapper in step.wrappers}
-    for edit in edits:
-        if clashing := names.intersection(edit.excludes) - {edit.name}:
-            other = min(clashing).partition("#")[0]
-            raise DefinitionError(
-                f"'{step.name}' has both {edit.name} and {other}, which cannot "
-                "work together. Keep one."
-            )
-    return step
-
-
-def _check(name: str, step: object, on: On) -> None:
-    if not isinstance(step, Step):
-        raise DefinitionError(f"{name} decorates a step. Put @icl.step or @icl.program below it.")
-    try:
-        refuse_unknown(names_in(on), list(step.declared.types), "parameter")
-    except DefinitionError as error:
-        raise DefinitionError(f"{name}(on=...) on '{step.name}': {error}") from error
+    def around(self, call: Call) -> Any:
+        found = list(self.find(call))
+        notes = [passage for passage in found if isinstance(passage, Notes)]
+        ranked = [passage for passage in found if not isinstance(passage, Notes)]
+        if self.where:
+            call.check_filtered(ranked)
+        call.trace.ranked = ranked
+        call.trace.passages = [
+            passage
+            for rank, passage in enumerate(ranked[: self.k])
+            if rank < 2 or self.min_score is None or passage.score >= self.min_score
+        ]
+        context = next(iter(call.step.declared.types))
+        return call.proceed(**{context: [*call.trace.passages, *notes]})

@@ -1,59 +1,166 @@
-"""Turns a call that reports its answer so far into an iterator of new text."""
+"""A call's result as it grows, for `for` and `async for` alike."""
 
+import asyncio
+import contextlib
 import contextvars
 import queue
+import weakref
 from collections.abc import Callable, Generator
 from concurrent import futures
-from typing import Any
+from typing import Any, Generic, Self, TypeVar
 
 from promptflow_icl.core.cancel import Canceller
-from promptflow_icl.core.scope import current
+from promptflow_icl.core.scope import Listener, current, within
 from promptflow_icl.core.threads import spawn
 from promptflow_icl.core.trace import Run
-from promptflow_icl.errors import ParseError
+from promptflow_icl.errors import DefinitionError, ParseError
 from promptflow_icl.template.render import show
-from promptflow_icl.types import END_THINK
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 # Closing waits this long for the call to end, so that its cost is in the caller's trace.
 _CLOSING_SECONDS = 1.0
+_END: Any = object()
+
+
+class _Channel:
+    """Items from the call's threads to one reader. `wake` tells a reader that is a task."""
+
+    def __init__(self) -> None:
+        self.items: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.wake: Callable[[], object] = lambda: None
+
+    def put(self, item: Any) -> None:
+        self.items.put(item)
+        with contextlib.suppress(RuntimeError):  # The reader's loop has closed.
+            self.wake()
+
+
+class Stream(Generator[T, None, None], Generic[T, R]):
+    """The call starts with the first item. Closing or dropping the stream stops the model."""
+
+    def __init__(self, work: Callable[[Callable[[T], None]], Run[R]]) -> None:
+        self._work, self._channel, self._canceller = work, _Channel(), Canceller()
+        self._outcome: futures.Future[Run[R]] | None = None
+        self._ended = False
+        # The call runs with the model that was set when the stream was made.
+        with within():
+            self._context = contextvars.copy_context()
+        weakref.finalize(self, self._canceller.cancel)
+
+    @property
+    def run(self) -> Run[R]:
+        """The typed value with its trace, once the stream has been read to its end."""
+        if not (self._ended and self._outcome and self._outcome.done()):
+            raise DefinitionError("A stream has its run only after it was read to its end.")
+        return self._outcome.result()
+
+    def send(self, value: None = None) -> T:
+        if self._ended:
+            raise StopIteration
+        self._start()
+        try:
+            item: T = self._channel.items.get()
+        except BaseException:  # Ctrl-C.
+            self._stop()
+            raise
+        return self._end(StopIteration) if item is _END else item
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> T:
+        if self._ended:
+            raise StopAsyncIteration
+        loop, arrived = asyncio.get_running_loop(), asyncio.Event()
+        self._channel.wake = lambda: loop.call_soon_threadsafe(arrived.set)
+        if self._outcome is None and (task := asyncio.current_task()):
+            # A web server whose client has left cancels the task, and never closes the stream.
+            canceller = self._canceller
+            task.add_done_callback(lambda done: done.cancelled() and canceller.cancel())
+        self._start(loop=loop)
+        try:
+            while self._channel.items.empty():
+                await arrived.wait()
+                arrived.clear()
+        except BaseException:
+            self._stop()
+            raise
+        item: T = self._channel.items.get()
+        return self._end(StopAsyncIteration) if item is _END else item
+
+    def close(self) -> None:
+        self._stop()
+        if self._outcome:
+            futures.wait([self._outcome], _CLOSING_SECONDS)
+
+    async def aclose(self) -> None:
+        self._stop()
+        await asyncio.to_thread(self.close)
+
+    def throw(self, error: Any, value: Any = None, traceback: Any = None, /) -> T:
+        self.close()
+        raise error if value is None else value
+
+    def _start(self, **changes: Any) -> None:
+        if self._outcome:
+            return
+        # The thread must hold no reference to the stream, or dropping it would stop nothing.
+        work, channel, canceller = self._work, self._channel, self._canceller
+        parent = self._context.run(current).canceller
+
+        def watched() -> Run[R]:
+            with parent.watching(canceller), within(**changes):
+                return work(channel.put)
+
+        self._outcome = self._context.run(spawn, watched, canceller)
+        self._outcome.add_done_callback(lambda _: channel.put(_END))
+
+    def _stop(self) -> None:
+        self._ended = True
+        self._canceller.cancel()
+
+    def _end(self, signal: type[Exception]) -> T:
+        self._ended = True
+        _ = self.run  # Raises what the call raised.
+        raise signal
 
 
 def say(text: str) -> None:
     """In a program: its answer so far, for a caller that streams it. The text may only grow."""
-    if on_text := current().on_text:
-        on_text(text)
+    if (listener := current().listener) and listener.on_text:
+        listener.on_text(text)
 
 
-def stream(call: Callable[[Callable[[str], None]], Run[Any]]) -> Generator[str, None, None]:
-    """The call starts at the first `next`, in the scope of today. Closing the stream ends it."""
-    context, parent = contextvars.copy_context(), current().canceller
+def text_pieces(call: Callable[[Listener], Run[R]]) -> Stream[str, R]:
+    def work(emit: Callable[[str], None]) -> Run[R]:
+        sent = ""
 
-    def pieces() -> Generator[str, None, None]:
-        so_far: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        canceller, sent = Canceller(), ""
-        with parent.watching(canceller):
-            outcome = context.run(spawn, lambda: call(so_far.put), canceller)
-            outcome.add_done_callback(lambda _: so_far.put(None))
-            try:
-                for text in iter(so_far.get, None):
-                    # A retry with more room writes the same start again.
-                    if len(text) > len(sent) and text.startswith(sent):
-                        yield text[len(sent) :]
-                        sent = text
-            except GeneratorExit:
-                canceller.cancel()
-                futures.wait([outcome], _CLOSING_SECONDS)
-                raise
-            value, trace = outcome.result().value, outcome.result().trace
+        def on_text(text: str) -> None:
+            nonlocal sent
+            # A retry writes the same start again.
+            if len(text) > len(sent) and text.startswith(sent):
+                emit(text[len(sent) :])
+                sent = text
+
+        run = call(Listener(on_text=on_text))
         # What a program has said stands for a value that is not text.
-        answer = sent if sent and not isinstance(value, str) else show(value)
+        answer = sent if sent and not isinstance(run.value, str) else show(run.value)
         if not answer.startswith(sent):
-            if not any(END_THINK in x.reply.completions[0].text for x in trace.last_step.exchanges):
-                raise ParseError(f"The streamed text was not the answer, {answer[:200]!r}.")
-            # Nothing marked that text as a thought until it ended, so its end is marked too.
-            yield END_THINK
-            sent = ""
-        if answer != sent:
-            yield answer[len(sent) :]
+            error = ParseError(f"The streamed text was not the answer, {answer[:200]!r}.")
+            error.trace = run.trace
+            raise error
+        on_text(answer)
+        return run
 
-    return pieces()
+    return Stream(work)
+
+
+def partial_values(call: Callable[[Listener], Run[R]]) -> Stream[R, R]:
+    def work(emit: Callable[[R], None]) -> Run[R]:
+        run = call(Listener(on_partial=emit))
+        emit(run.value)
+        return run
+
+    return Stream(work)

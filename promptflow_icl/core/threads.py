@@ -1,20 +1,19 @@
 """Runs plain functions side by side, on threads that inherit the caller's scope."""
 
-import asyncio
 import contextvars
-import gc
 import itertools
 import queue
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future
+from contextlib import closing
 from typing import Any, TypeVar
 
 from promptflow_icl.checks import check_count
 from promptflow_icl.core.cancel import Canceller
-from promptflow_icl.core.scope import current, within
+from promptflow_icl.core.scope import configured, current, within
 from promptflow_icl.lm.backend import patient
+from promptflow_icl.types import LM
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -22,17 +21,14 @@ R = TypeVar("R")
 DEFAULT_CONCURRENCY = 64
 MAX_CONCURRENCY = 4096
 
-# Only outermost calls wait for a thread here. A nested one that did could wait for its own parent.
-_awaited = ThreadPoolExecutor(max_workers=1024, thread_name_prefix="icl-acall")
-_tuning_collector = threading.Lock()
 
-
-def _in_scope(
-    work: Callable[..., R], canceller: Canceller, *, waits: bool = False
+def in_scope(
+    work: Callable[..., R], canceller: Canceller, *, waits_for_restart: bool = False
 ) -> Callable[..., R]:
+    """The work, for any thread, with the scope of this one."""
     with within(canceller=canceller):
         context = contextvars.copy_context()
-    if waits:
+    if waits_for_restart:
         context.run(patient.set, True)
     return lambda *arguments: context.copy().run(work, *arguments)
 
@@ -48,26 +44,8 @@ def _settle(future: Future[R], work: Callable[..., R], *arguments: Any) -> None:
 def spawn(work: Callable[[], R], canceller: Canceller) -> Future[R]:
     future: Future[R] = Future()
     # Daemon threads, so that Ctrl-C does not wait for users' code to return.
-    threading.Thread(target=_settle, args=(future, _in_scope(work, canceller)), daemon=True).start()
+    threading.Thread(target=_settle, args=(future, in_scope(work, canceller)), daemon=True).start()
     return future
-
-
-@contextmanager
-def _collector_sized_for(in_flight: int) -> Iterator[None]:
-    """Collect Python's middle generation once in a few rounds of calls, when most have ended.
-
-    Reading every call in flight again and again would take a third of the CPU.
-    """
-    if not _tuning_collector.acquire(blocking=False):
-        yield
-        return
-    young, middle, old = gc.get_threshold()
-    try:
-        gc.set_threshold(young, max(middle, in_flight), old)
-        yield
-    finally:
-        gc.set_threshold(young, middle, old)
-        _tuning_collector.release()
 
 
 def as_finished(
@@ -79,7 +57,7 @@ def as_finished(
     """
     check_count("concurrency", limit, most=MAX_CONCURRENCY)
     canceller = Canceller()
-    scoped = _in_scope(work, canceller, waits=current().trace is None)
+    scoped = in_scope(work, canceller, waits_for_restart=current().trace is None)
     waiting: queue.SimpleQueue[tuple[int, T] | None] = queue.SimpleQueue()
     finished: queue.SimpleQueue[tuple[int, Future[R]]] = queue.SimpleQueue()
 
@@ -93,21 +71,17 @@ def as_finished(
             _settle(outcome, scoped, item)
             finished.put((position, outcome))
 
-    numbered, threads, ahead = enumerate(items), 0, 0
-    with current().canceller.watching(canceller), _collector_sized_for(limit):
+    numbered, threads = enumerate(items), 0
+    with current().canceller.watching(canceller):
         try:
             for entry in itertools.islice(numbered, limit):
                 waiting.put(entry)
                 threading.Thread(target=serve, daemon=True).start()
                 threads += 1
-            # Among hundreds of threads, one that need not sleep between items saves a tenth.
-            for entry in itertools.islice(numbered, limit if limit > DEFAULT_CONCURRENCY else 0):
-                waiting.put(entry)
-                ahead += 1
             for entry in numbered:
                 yield finished.get()
                 waiting.put(entry)
-            for _ in range(threads + ahead):
+            for _ in range(threads):
                 yield finished.get()
         finally:
             closed = True
@@ -124,9 +98,7 @@ def each(work: Callable[[T], R], items: list[T], limit: int = DEFAULT_CONCURRENC
     return [results[position] for position in range(len(items))]
 
 
-async def awaited(work: Callable[[], R]) -> R:
-    canceller, scope = Canceller(), current()
-    with scope.canceller.watching(canceller):
-        if scope.trace is None:
-            return await asyncio.wrap_future(_awaited.submit(_in_scope(work, canceller)))
-        return await asyncio.wrap_future(spawn(work, canceller))
+def default_concurrency(own: LM | str | None = None) -> int:
+    """Enough calls at once to keep the model's connection busy."""
+    lm = (own and (current().override or own)) or current().lm or configured()
+    return min(MAX_CONCURRENCY, max(DEFAULT_CONCURRENCY, getattr(lm, "concurrency", 0)))

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
+from promptflow_icl.core.snapshot import snapshot
 from promptflow_icl.display import Shown
 from promptflow_icl.plain import plain
 from promptflow_icl.template.render import show
-from promptflow_icl.types import Passage, Prompt, Reply, Usage
+from promptflow_icl.types import Message, Passage, Prompt, Reply, Usage
 
 if TYPE_CHECKING:
     from rich.tree import Tree
 
+_SUMMARY = 160  # Characters.
+
+T = TypeVar("T")
 R_co = TypeVar("R_co", covariant=True)
 
 
@@ -26,14 +32,38 @@ class Exchange:
     seconds: float
     demos: int = 0
     dropped: tuple[str, ...] = ()
+    model: str = ""
+    provider: str | None = None
+    started: float = 0.0
+    # Why there is no reply.
+    error: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        written = (sample for sample in self.reply.completions if not sample.logprobs)
+        turns = [{"role": turn.role, "content": turn.as_text()} for turn in self.prompt.messages]
+        return {
+            "model": self.model,
+            "prompt": str(self.prompt),
+            **({"messages": turns} if turns else {}),
+            "completions": [Message("assistant", c.text, c.tool_calls).as_text() for c in written],
+            "usage": plain(self.reply.usage),
+            "cached": self.reply.cached,
+            "seconds": round(self.seconds, 3),
+            "demos": self.demos,
+            "notes": [*(f"dropped {what}" for what in self.dropped), *self.reply.notes],
+            **({"error": self.error} if self.error else {}),
+        }
 
 
 @dataclass(eq=False)
 class Trace(Shown):
-    """One call of a model step, a program or a strategy, with the calls that it made."""
+    """One call of a model step, a program, a strategy, a search or a tool, with those that it made.
+
+    It holds copies of its inputs and its value, as they were then.
+    """
 
     name: str
-    kind: Literal["model", "program", "strategy"]
+    kind: Literal["model", "program", "strategy", "search", "tool"]
     inputs: Mapping[str, Any]
     value: Any = None
     rationale: str | None = None
@@ -49,8 +79,26 @@ class Trace(Shown):
     probabilities: dict[Any, float] = field(default_factory=dict)
     # A sample that lost its vote. It cost tokens, but it had no part in the result.
     discarded: bool = False
-    # The model step behind this trace, for those who learn from it.
+    # Seconds since 1970.
+    started: float = field(default_factory=time.time, repr=False)
+    # The path of its step. Beneath strategies, the node for the step "answer" is "answer/model".
+    step: str = ""
+    # For those who learn from a model call: its Step, its filters, and the tool calls before it.
     source: Any = field(default=None, repr=False)
+    where: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    turns: tuple[Message, ...] = field(default=(), repr=False)
+
+    def __post_init__(self) -> None:
+        self.inputs = {name: snapshot(value) for name, value in self.inputs.items()}
+        self.step = self.step or self.name
+
+    def __getstate__(self) -> dict[str, Any]:
+        """An error takes its trace along to other processes, where a step cannot follow."""
+        return vars(self) | {"source": None}
+
+    def finish(self, value: T, rationale: str | None = None) -> T:
+        self.value, self.rationale = snapshot(value), rationale
+        return value
 
     def walk(self, *, kept: bool = False) -> Iterator[Trace]:
         """This trace and all below it, in call order. `kept` skips lost and failed calls."""
@@ -69,33 +117,39 @@ class Trace(Shown):
     def usage(self) -> Usage:
         return sum((x.reply.usage for trace in self.walk() for x in trace.exchanges), Usage())
 
+    @property
+    def usage_by_model(self) -> dict[str, Usage]:
+        totals: dict[str, Usage] = {}
+        for exchange in (x for trace in self.walk() for x in trace.exchanges):
+            totals[exchange.model] = totals.get(exchange.model, Usage()) + exchange.reply.usage
+        return totals
+
     def to_json(self) -> dict[str, Any]:
         """Plain data, without the parts that are empty."""
         parts = {
+            # A strategy's inputs are those of its step.
+            "inputs": None if self.kind == "strategy" else plain(self.inputs),
+            "model": self.exchanges[-1].model if self.exchanges else None,
             "error": self.error,
             "rationale": self.rationale,
             "discarded": self.discarded,
             "queries": self.queries,
             "passages": [{"title": p.title, "text": p.text, "id": p.id} for p in self.passages],
+            "ranked": [_summary(passage) for passage in self.ranked],
             "votes": [{"value": plain(value), "count": n} for value, n in self.votes.items()],
             "probabilities": [
                 {"value": plain(value), "probability": p} for value, p in self.probabilities.items()
             ],
-            "exchanges": [
-                {
-                    "prompt": str(x.prompt),
-                    "completions": [c.text for c in x.reply.completions if not c.logprobs],
-                    "usage": plain(x.reply.usage),
-                    "cached": x.reply.cached,
-                    "seconds": round(x.seconds, 3),
-                    "demos": x.demos,
-                    "notes": [*(f"dropped {what}" for what in x.dropped), *x.reply.notes],
-                }
-                for x in self.exchanges
-            ],
+            "exchanges": [exchange.to_json() for exchange in self.exchanges],
             "children": [child.to_json() for child in self.children],
         }
-        always = {"name": self.name, "value": plain(self.value), "seconds": round(self.seconds, 3)}
+        always = {
+            "name": self.name,
+            "kind": self.kind,
+            "value": plain(self.value),
+            "started": datetime.fromtimestamp(self.started, UTC).isoformat(timespec="milliseconds"),
+            "seconds": round(self.seconds, 3),
+        }
         return always | {key: part for key, part in parts.items() if part}
 
     def __rich__(self) -> Tree:
@@ -107,11 +161,13 @@ class Trace(Shown):
 
         cost = f"  {self.usage.total_tokens:,} tokens, {self.seconds:.2f} s"
         tree = Tree(Text.assemble((self.name, "bold"), (cost, "dim")))
-        for query in self.queries:
-            tree.add(line("query", query))
+        if self.kind == "search":
+            return Tree(line("query", self.inputs["query"]))
+        if self.kind == "tool":
+            tree.add(line("arguments", show(self.inputs)))
+        tree.children += [child.__rich__() for child in self.children if not child.discarded]
         for passage in self.passages:
             tree.add(line("passage", passage.title or passage.text[:70], "cyan"))
-        tree.children += [child.__rich__() for child in self.children if not child.discarded]
         for exchange in self.exchanges:
             if exchange.dropped:
                 tree.add(line("dropped", ", ".join(exchange.dropped), "yellow"))
@@ -130,6 +186,17 @@ class Trace(Shown):
         return tree
 
 
+def _summary(passage: Passage) -> dict[str, Any]:
+    """Enough to recognise a runner-up."""
+    score = plain(round(float(passage.score), 4))
+    return {
+        "title": passage.title,
+        "text": passage.text[:_SUMMARY],
+        "id": passage.id,
+        "score": score,
+    }
+
+
 @dataclass(frozen=True)
 class Run(Shown, Generic[R_co]):
     """A call's value, with how it came about."""
@@ -145,15 +212,12 @@ class Run(Shown, Generic[R_co]):
     @property
     def votes(self) -> dict[Any, int]:
         """Samples for each value, most first. A list or a model is keyed by its JSON."""
-        trace = self.trace
-        while not trace.votes and (kept := [t for t in trace.children if not t.discarded]):
-            trace = kept[-1]
-        return dict(trace.votes)
+        return next((dict(trace.votes) for trace in self._last_calls() if trace.votes), {})
 
     @property
     def probabilities(self) -> dict[Any, float]:
         """What `rank` gave each candidate in the last model step, likeliest first."""
-        return dict(self.trace.last_step.probabilities)
+        return next((dict(t.probabilities) for t in self._last_calls() if t.probabilities), {})
 
     @property
     def passages(self) -> list[Passage]:
@@ -163,6 +227,17 @@ class Run(Shown, Generic[R_co]):
     @property
     def usage(self) -> Usage:
         return self.trace.usage
+
+    @property
+    def usage_by_model(self) -> dict[str, Usage]:
+        return self.trace.usage_by_model
+
+    def _last_calls(self) -> Iterator[Trace]:
+        """The root, its last call that counted, that one's last, and so on."""
+        kept = [self.trace]
+        while kept:
+            yield kept[-1]
+            kept = [trace for trace in kept[-1].children if not trace.discarded]
 
     def __rich__(self) -> Tree:
         return self.trace.__rich__()

@@ -60,7 +60,7 @@ def ablate(
     ks = counts((16 if data else 8) if k is None else k, least=1)
     check_count("seeds", seeds := (3 if data else 1) if seeds is None else seeds)
     task = load_task(data, train, step, columns, limit, seed, "reviews.csv")
-    if not task.ranks or any(wrapper.fills for wrapper in task.step.wrappers):
+    if not task.ranks or task.step.search:
         raise DefinitionError(
             f"ablate needs labels or choices to rank, and no search. {task.name} has neither a "
             "small set of labels nor a list of choices, or its step searches. Try `shots`."

@@ -128,9 +128,9 @@ def _terms(task: Task, known: Mapping[Term, int] | None) -> list[set[Term]]:
 
 def _count(corpus: PathLike, wanted: set[Term]) -> Counter[Term]:
     with needs_extra("Reading a corpus"):
-        from promptflow_icl.documents import read_chunks
         from promptflow_icl.documents.chunk import Skipped
         from promptflow_icl.documents.chunking import Fit
+        from promptflow_icl.documents.reading import read_chunks
         from promptflow_icl.documents.sources import find_files
     files, skipped = find_files([Path(corpus)])
     seen, sizes = Counter[Term](), set(map(len, wanted))

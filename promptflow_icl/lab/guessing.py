@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
-from promptflow_icl.core import define
+from promptflow_icl import decorators
 from promptflow_icl.core.step import Step
 from promptflow_icl.datasets.columns import Row, unmapped_columns
 from promptflow_icl.errors import DataError
@@ -38,7 +38,7 @@ def make_step(
     names = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in inputs]
     vars(task)["__signature__"] = inspect.Signature(names)
     task.__annotations__ = {**inputs, "return": output}
-    return define.step(template=wording, **options)(task)
+    return decorators.step(template=wording, **options)(task)
 
 
 def tidied(example: Example) -> Example:

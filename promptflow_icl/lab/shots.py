@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from promptflow_icl.core.custom import editing
 from promptflow_icl.core.draft import Draft
-from promptflow_icl.core.strategy import Strategy, editing
+from promptflow_icl.core.strategy import Strategy
 from promptflow_icl.demonstrate.few_shot import few_shot
 from promptflow_icl.demonstrate.knn_demos import knn_demos
 from promptflow_icl.errors import DefinitionError
@@ -69,8 +70,7 @@ def shots(
         plain = _searching(task, index) if index is not None and name == "retrieval" else plain
         answering = task.answering(plain, _BEAMS, normalize)
         if name == "vote":
-            searches = tuple(wrapper for wrapper in plain.wrappers if wrapper.fills)
-            bare = replace(plain, wrappers=searches, body=replace(task.predictor, edits=()))
+            bare = replace(plain, strategies=(plain.search,) if plain.search else ())
             answering = rank(vote=1)(bare)
         if name in ("knn", "vote"):
             return [knn_demos(task.train, count, embedder=embedder)(answering)] if count else []
@@ -118,8 +118,8 @@ def _searching(task: Task, index: Retriever) -> AnyStep:
         raise DefinitionError(f"'{task.step.name}' already takes passages. Leave out the index.")
     wording = replace(body.form.template, instructions=body.form.instructions)
     reading = make_step({"passages": list[Passage], **signature.types}, signature.output, wording)
-    form = reading.parts()[""].form
-    reading = replace(reading, body=replace(body, form=form), wrappers=task.step.wrappers)
+    form = reading.predictor.form
+    reading = replace(reading, body=replace(body, form=form), strategies=task.step.strategies)
     return retrieve(index, _PASSAGES, on=task.text)(reading)
 
 

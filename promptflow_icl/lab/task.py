@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from promptflow_icl.core.predictor import Predictor
+from promptflow_icl.core.body import Predictor
 from promptflow_icl.core.scope import as_lm, current_lm
 from promptflow_icl.core.step import Step
 from promptflow_icl.datasets.examples import load_examples, sampled
@@ -62,7 +62,7 @@ class Task:
 
     @property
     def predictor(self) -> Predictor:
-        return self.step.parts()[""]
+        return self.step.predictor
 
     @property
     def ranks(self) -> bool:
@@ -90,7 +90,7 @@ class Task:
         return f"{who}: {unit or self.unit} on {len(self.data)} examples of {self.name} ({about})"
 
     def warn_of_strategies(self, experiment: str) -> None:
-        if names := [e.name for e in self.predictor.edits] + [w.name for w in self.step.wrappers]:
+        if names := list(self.step.keyed):
             problem = f"{experiment} has a protocol of its own, and leaves out {', '.join(names)}."
             warnings.warn(problem, stacklevel=3)
 
@@ -116,7 +116,7 @@ class Task:
 
     def answering(self, step: AnyStep, beams: int, normalize: Normalisation | None) -> AnyStep:
         """Labels and choices are ranked, and open answers searched, unless it has its own way."""
-        own_way = self.predictor.edits or any(not wrapper.fills for wrapper in self.step.wrappers)
+        own_way = any(each is not self.step.search for each in self.step.strategies)
         if self.ranks and not own_way:
             return rank(choices=self.choices, normalize=normalize)(step)
         if normalize:
@@ -151,8 +151,10 @@ def load_task(
     scored, pool = checked(step, scored), checked(step, pool)
     if not isinstance(step.body, Predictor):
         raise DefinitionError(f"'{step.name}' is a program. The lab needs one @icl.step.")
-    body = step.parts()[""]
-    if any(edit.settings.get("vote") for edit in body.edits):
+    inner_states = {path: state for path, state in step.states.items() if path}
+    step = step.model_steps()[""]
+    body = step.predictor
+    if any(isinstance(each, rank) and each.vote for each in step.strategies):
         raise DefinitionError(
             f"The lab chooses the demonstrations of '{step.name}', so take vote= off its rank. "
             "The condition 'vote' of `shots` measures the neighbours' vote."
@@ -186,11 +188,10 @@ def load_task(
     bare = replace(
         body,
         form=Form(body.form.signature, replace(body.form.template, demos=[])),
-        edits=tuple(edit for edit in body.edits if not edit.name.startswith(_DEMONSTRATING)),
-        traced=(),
         lm=None,
     )
-    step = replace(step, body=bare, lessons={p: own for p, own in step.lessons.items() if p})
+    others = tuple(each for each in step.strategies if each.name not in _DEMONSTRATING)
+    step = replace(step, body=bare, strategies=others, states=inner_states)
     text = (texts or list(types))[-1]
     return Task(name, step, pool, sampled(scored, limit, seed), text, labels, choices, body.lm)
 

@@ -116,7 +116,7 @@ Case = tuple[str, str, str, str]
 
 def _cases(task: Task, k: int, seed: int) -> tuple[list[Case], list[Case]]:
     """Those that choose the layer, and those that are scored. A vector never sees its query."""
-    form, chance = task.undescribed().parts()[""].form, random.Random(seed)
+    form, chance = task.undescribed().predictor.form, random.Random(seed)
     form = form.rearranged([f for f in form.inputs if f.name != task.choices], form.outputs[0])
     write = functools.partial(render, form, "completion", instructions="")
     train = list(map(form.conform, task.train))

@@ -12,8 +12,8 @@ from typing import Any
 
 from promptflow_icl.checks import check_count
 from promptflow_icl.core.call import Call
+from promptflow_icl.core.custom import wrapping
 from promptflow_icl.core.scope import current_lm, using
-from promptflow_icl.core.strategy import wrapping
 from promptflow_icl.errors import ContextOverflow, LMError, ParseError
 from promptflow_icl.evaluation.evaluate import evaluate
 from promptflow_icl.evaluation.metrics import Metric

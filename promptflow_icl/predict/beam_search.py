@@ -1,13 +1,24 @@
 """The likeliest answer among several that are grown side by side."""
 
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from promptflow_icl.checks import check_count
-from promptflow_icl.core.strategy import Strategy, editing
+from promptflow_icl.core.draft import Draft
+from promptflow_icl.core.strategy import BaseStrategy
 
 
-def beam_search(width: int = 4) -> Strategy:
+@dataclass(frozen=True)
+class beam_search(BaseStrategy):
     """Decode with `width` beams. The answer is validated, but decoding is not constrained."""
-    check_count("width", width, most=20)
-    excludes = ("self_consistency", "best_of", "rank")
-    return editing("beam_search", lambda d: replace(d, beams=width), excludes=excludes, width=width)
+
+    width: int = 4
+
+    def __post_init__(self) -> None:
+        check_count("width", self.width, most=20)
+
+    def conflicts(self) -> Iterable[str]:
+        return "self_consistency", "best_of", "rank"
+
+    def edit(self, draft: Draft) -> Draft:
+        return replace(draft, beams=self.width)

@@ -1,10 +1,14 @@
 """A rationale before the answer (Wei et al. 2022)."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from promptflow_icl.core.strategy import Strategy, editing
+from promptflow_icl.core.draft import Draft
+from promptflow_icl.core.strategy import BaseStrategy
 
 
-def chain_of_thought() -> Strategy:
+@dataclass(frozen=True)
+class chain_of_thought(BaseStrategy):
     """Have the model reason first. The reasoning is in `run.rationale`."""
-    return editing("chain_of_thought", lambda draft: replace(draft, reason=True))
+
+    def edit(self, draft: Draft) -> Draft:
+        return replace(draft, reason=True)

@@ -3,11 +3,12 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
-from promptflow_icl.core.strategy import Live
-from promptflow_icl.core.trace import Trace
-from promptflow_icl.errors import DefinitionError
-from promptflow_icl.types import ChainRetriever, Passage, Retriever
+from promptflow_icl.core.call import Call
+from promptflow_icl.core.retrieval import check_retriever
+from promptflow_icl.core.strategy import BaseSearch
+from promptflow_icl.types import AsyncRetriever, Passage, Retriever
 
 # The trace keeps runners-up too, which shows whether a missed passage was close.
 _TRACED = 10
@@ -16,30 +17,45 @@ _PROTECTED = 2
 _ENOUGH = {"", "none", "null", "n/a", "no", "done", "enough", "nothing", "stop"}
 
 
+@dataclass(frozen=True)
+class _IndexFirst:
+    index: Retriever | AsyncRetriever
+
+
+@dataclass(frozen=True)
+class IndexSearch(BaseSearch, _IndexFirst):
+    """A search of one index, or of any object with `search(query, k)`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_retriever(self.index, filtered=bool(self.where))
+
+
 class Findings:
     """Starts from a search for the question itself. Follow-up queries only add to that."""
 
     def __init__(
-        self, index: Retriever, trace: Trace, question: str, k: int, *, chains: bool = False
+        self,
+        call: Call,
+        index: Retriever | AsyncRetriever,
+        question: str,
+        k: int,
+        *,
+        chains: bool = False,
     ) -> None:
-        self._index, self._trace, self._depth = index, trace, max(k, _TRACED)
-        search = (
-            index.search_chains if chains and isinstance(index, ChainRetriever) else index.search
-        )
-        trace.queries.append(question)
-        self._first = _checked(search(question, self._depth))
+        self._call, self._index, self._depth = call, index, max(k, _TRACED)
+        self._first = call.search(index, question, self._depth, chains=chains)
         self._hops: list[list[Passage]] = []
 
     def follow(self, queries: Sequence[str | None]) -> list[Passage] | None:
         """Search for one hop's queries, and give their passages. None if none asks anything new."""
-        asked = _ENOUGH | set(map(_gist, self._trace.queries))
-        fresh = [query.strip() for query in queries if query and _gist(query) not in asked]
+        asked = _ENOUGH | set(map(_normalised, self._call.trace.queries))
+        fresh = [query.strip() for query in queries if query and _normalised(query) not in asked]
         # A hop ends the search when most of its samples say so.
         if 2 * len(fresh) < len(queries) or not fresh:
             return None
         counts = Counter(fresh)
-        self._trace.queries += counts
-        rankings = (_checked(self._index.search(query, self._depth)) for query in counts)
+        rankings = (self._call.search(self._index, query, self._depth) for query in counts)
         self._hops.append(fuse(rankings, counts.values()))
         return self._hops[-1]
 
@@ -70,26 +86,7 @@ def fuse(rankings: Iterable[Sequence[Passage]], weights: Iterable[float]) -> lis
     return [found[key] for key in sorted(found, key=lambda key: -scores[key])]
 
 
-def identity(index: Retriever) -> Live:
-    """What an evaluation records of a retriever, as it is then, to notice that it has changed."""
-    if not callable(getattr(index, "search", None)):
-        raise DefinitionError(
-            f"Expected an index, or any object with search(query, k), and got {index!r:.80}. "
-            "Open a saved one with icl.Index.open(path)."
-        )
-    return Live(lambda: str(getattr(index, "fingerprint", type(index).__name__)))
-
-
-def _checked(found: Iterable[Passage]) -> list[Passage]:
-    passages = list(found)
-    if others := [each for each in passages if not isinstance(each, Passage)]:
-        raise DefinitionError(
-            f"A search must give icl.Passage objects, and gave {others[0]!r:.60}."
-        )
-    return passages
-
-
-def _gist(query: str) -> str:
+def _normalised(query: str) -> str:
     return " ".join(query.casefold().strip(" .?!\"'`*").split())
 
 

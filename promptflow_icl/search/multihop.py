@@ -2,20 +2,21 @@
 
 import contextlib
 from collections import Counter
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any, ClassVar
 
 from promptflow_icl.checks import check_count
 from promptflow_icl.core.call import MAX_SAMPLES, Call
-from promptflow_icl.core.define import step
-from promptflow_icl.core.draft import On
 from promptflow_icl.core.step import Step
-from promptflow_icl.core.strategy import SearchStrategy, Strategy, searching, wrapping
-from promptflow_icl.core.tunable import tunable
+from promptflow_icl.core.strategy import BaseStrategy
+from promptflow_icl.decorators import step
 from promptflow_icl.errors import ParseError
 from promptflow_icl.files import bundled
-from promptflow_icl.search.asker import MAX_HOPS, arguments, check_query_step
-from promptflow_icl.search.findings import Findings, identity
-from promptflow_icl.types import Passage, Retriever
+from promptflow_icl.search.findings import Findings, IndexSearch
+from promptflow_icl.search.query_step import MAX_HOPS, arguments, check_query_step
+from promptflow_icl.types import Passage
 
 
 @step(template=bundled("templates/multihop.toml"), max_tokens=64, stop="\n")
@@ -23,18 +24,8 @@ def next_query(context: list[Passage], question: str) -> str:
     raise NotImplementedError
 
 
-@tunable(k=(2, 3, 5, 8), hops=(1, 2, 3), queries=(0, 1))
-def multihop(
-    index: Retriever,
-    hops: int = 2,
-    *,
-    k: int = 5,
-    queries: int = 1,
-    query: Step[..., Any] = next_query,
-    chains: bool = True,
-    min_score: float | None = None,
-    on: On = None,
-) -> SearchStrategy:
+@dataclass(frozen=True)
+class multihop(IndexSearch):
     """Fill the step's context with k passages, from up to `hops` rounds of search.
 
     The first hop searches for the question, along chains of passages if the index has them. In
@@ -43,37 +34,56 @@ def multihop(
 
     A chain search scores by probability, so `min_score=0.2` spares the reader unlikely passages.
     """
-    check_count("hops", hops, most=MAX_HOPS)
-    check_count("queries", queries, least=0, most=MAX_SAMPLES)
-    check_query_step(query)
-    writer = _sampled(queries)(query) if queries > 1 else query
-    writers = [writer.named(f"hop{hop}") for hop in range(2, hops + 1) if queries]
 
-    def find(call: Call) -> list[Passage]:
-        question = call.text(on)
-        findings = Findings(index, call.trace, question, k, chains=chains and hops > 1)
+    hops: int = 2
+    _: KW_ONLY
+    queries: int = 1
+    query: Step[..., Any] = next_query
+    chains: bool = True
+
+    search_space: ClassVar[Mapping[str, Sequence[Any]]] = {
+        "k": (2, 3, 5, 8),
+        "hops": (1, 2, 3),
+        "queries": (0, 1),
+    }
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("hops", self.hops, most=MAX_HOPS)
+        check_count("queries", self.queries, least=0, most=MAX_SAMPLES)
+        check_query_step(self.query)
+
+    def find(self, call: Call) -> list[Passage]:
+        question, chains = call.text(self.on), self.chains and self.hops > 1
+        findings = Findings(call, self.index, question, self.k, chains=chains)
         # A model that cannot write a query leaves the search as good as it was.
         with contextlib.suppress(ParseError):
-            for hop, write in enumerate(writers, 2):
-                context = findings.ranked()[: min(k, hop + 1)]
+            for hop, write in enumerate(self._writers, 2):
+                context = findings.ranked()[: min(self.k, hop + 1)]
                 so_far = "\n".join(call.trace.queries[1:])
                 written = write(**arguments(write, context, question, so_far))
                 if findings.follow(written if isinstance(written, list) else [written]) is None:
                     break
         return findings.ranked()
 
-    settings: dict[str, Any] = {"hops": hops, "queries": queries, "chains": chains}
-    settings |= {"index": identity(index), "min_score": min_score}
-    return searching("multihop", find, k=k, steps=writers, on=on, **settings)
+    def inner_steps(self) -> Sequence[Step[..., Any]]:
+        return self._writers
+
+    @cached_property
+    def _writers(self) -> list[Step[..., Any]]:
+        """A step for each later hop, so that each has demonstrations of its own."""
+        writer = sampled(self.queries)(self.query) if self.queries > 1 else self.query
+        return [writer.named(f"hop{hop}") for hop in range(2, self.hops + 1) if self.queries]
 
 
-def _sampled(n: int) -> Strategy:
+@dataclass(frozen=True)
+class sampled(BaseStrategy):
     """Gives all n sampled queries. The most frequent stands for them as a demonstration."""
 
-    def around(call: Call) -> list[Any]:
-        samples = call.sample(n)
+    n: int
+
+    def around(self, call: Call) -> list[Any]:
+        samples = call.sample(self.n)
         counts = Counter(str(sample.value) for sample in samples)
         call.choose(max(samples, key=lambda sample: counts[str(sample.value)]))
         return [sample.value for sample in samples]
-
-    return wrapping("sampled", around, n=n)

@@ -1,18 +1,21 @@
 """One search with the caller's own words."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
 from promptflow_icl.core.call import Call
-from promptflow_icl.core.draft import On
-from promptflow_icl.core.strategy import SearchStrategy, searching
-from promptflow_icl.core.tunable import tunable
-from promptflow_icl.search.findings import Findings, identity
-from promptflow_icl.types import Passage, Retriever
+from promptflow_icl.search.findings import Findings, IndexSearch
+from promptflow_icl.types import Passage
 
 
-@tunable(k=(2, 3, 5, 8))
-def retrieve(index: Retriever, k: int = 5, *, on: On = None) -> SearchStrategy:
+@dataclass(frozen=True)
+class retrieve(IndexSearch):
     """Fill the step's context with the k passages that best match its text arguments."""
 
-    def find(call: Call) -> list[Passage]:
-        return Findings(index, call.trace, call.text(on), k).ranked()
+    k: int = field(default=5, kw_only=False)
 
-    return searching("retrieve", find, k=k, on=on, index=identity(index))
+    search_space: ClassVar[Mapping[str, Sequence[Any]]] = {"k": (2, 3, 5, 8)}
+
+    def find(self, call: Call) -> list[Passage]:
+        return Findings(call, self.index, call.text(self.on), self.k).ranked()

@@ -1,20 +1,21 @@
 """Ask follow-up questions, and answer each from a search (Press et al. 2022)."""
 
 import contextlib
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any, ClassVar
 
 from promptflow_icl.checks import check_count
 from promptflow_icl.core.call import Call
-from promptflow_icl.core.define import step
-from promptflow_icl.core.draft import On
 from promptflow_icl.core.step import Step
-from promptflow_icl.core.strategy import Notes, SearchStrategy, searching
-from promptflow_icl.core.tunable import tunable
+from promptflow_icl.core.strategy import Notes
+from promptflow_icl.decorators import step
 from promptflow_icl.errors import ParseError
 from promptflow_icl.files import bundled
-from promptflow_icl.search.asker import MAX_HOPS, arguments, check_query_step
-from promptflow_icl.search.findings import Findings, identity
-from promptflow_icl.types import Passage, Retriever
+from promptflow_icl.search.findings import Findings, IndexSearch
+from promptflow_icl.search.query_step import MAX_HOPS, arguments, check_query_step
+from promptflow_icl.types import Passage
 
 _PASSAGES_READ = 2
 
@@ -30,36 +31,37 @@ def look_up(context: list[Passage], question: str) -> str:
     raise NotImplementedError
 
 
-@tunable(k=(3, 5, 8), follow_ups=(1, 2, 3))
-def self_ask(
-    index: Retriever,
-    follow_ups: int = 3,
-    *,
-    k: int = 5,
-    query: Step[..., Any] = follow_up,
-    on: On = None,
-) -> SearchStrategy:
+@dataclass(frozen=True)
+class self_ask(IndexSearch):
     """Fill the step's context with k passages, and then the follow-ups with their answers.
 
     Asking ends early when the model writes "None" or repeats itself.
     """
-    check_count("follow_ups", follow_ups, most=MAX_HOPS)
-    check_query_step(query)
-    ask = query.named("follow_up")
 
-    def find(call: Call) -> list[Passage]:
-        question = call.text(on)
-        findings = Findings(index, call.trace, question, k)
+    follow_ups: int = 3
+    _: KW_ONLY
+    query: Step[..., Any] = follow_up
+
+    search_space: ClassVar[Mapping[str, Sequence[Any]]] = {"k": (3, 5, 8), "follow_ups": (1, 2, 3)}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("follow_ups", self.follow_ups, most=MAX_HOPS)
+        check_query_step(self.query)
+
+    def find(self, call: Call) -> list[Passage]:
+        question = call.text(self.on)
+        findings = Findings(call, self.index, question, self.k)
         learned: list[str] = []
 
         def notes() -> list[Passage]:
             return [Notes(title="Follow-ups", text=" ".join(learned))] if learned else []
 
-        for _ in range(follow_ups):
-            context = [*findings.ranked()[:k], *notes()]
+        for _ in range(self.follow_ups):
+            context, known = [*findings.ranked()[: self.k], *notes()], " ".join(learned)
             try:
-                asked = ask(
-                    **arguments(ask, context, question, " ".join(learned) or "Nothing yet.")
+                asked = self._ask(
+                    **arguments(self._ask, context, question, known or "Nothing yet.")
                 )
             except ParseError:
                 break
@@ -69,5 +71,9 @@ def self_ask(
                 learned.append(f"{asked} {look_up(found[:_PASSAGES_READ], asked).rstrip('.')}.")
         return [*findings.ranked(), *notes()]
 
-    settings: dict[str, Any] = {"follow_ups": follow_ups, "index": identity(index)}
-    return searching("self_ask", find, k=k, steps=[ask, look_up], on=on, **settings)
+    def inner_steps(self) -> Sequence[Step[..., Any]]:
+        return self._ask, look_up
+
+    @cached_property
+    def _ask(self) -> Step[..., Any]:
+        return self.query.named("follow_up")

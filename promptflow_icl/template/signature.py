@@ -57,8 +57,6 @@ def read_signature(function: Callable[..., Any], *, for_model: bool) -> Signatur
     if not inspect.isfunction(function):
         raise DefinitionError(f"Expected a function, and got {function!r}. Put @step lowest.")
     name = function.__name__
-    if inspect.iscoroutinefunction(function):
-        raise DefinitionError(f"'{name}' must be a plain def. Await it with {name}.acall(...).")
     parameters = list(inspect.signature(function).parameters.values())
     is_method = bool(parameters) and parameters[0].name == "self"
     parameters = parameters[1:] if is_method else parameters

@@ -9,16 +9,15 @@ from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar
 
 from promptflow_icl.checks import check_count
-from promptflow_icl.core.define import step_of
-from promptflow_icl.core.predictor import Predictor
 from promptflow_icl.core.scope import holding_out, using
-from promptflow_icl.core.step import Step
+from promptflow_icl.core.state import StepState, state_of
+from promptflow_icl.core.step import Step, step_of
 from promptflow_icl.core.threads import each
 from promptflow_icl.core.trace import Trace
 from promptflow_icl.errors import FATAL, ContextOverflow, ParseError
 from promptflow_icl.evaluation.evaluate import checked
 from promptflow_icl.evaluation.metrics import Metric, exact_match, measure
-from promptflow_icl.plain import digest
+from promptflow_icl.plain import digest, plain
 from promptflow_icl.progress import progress
 from promptflow_icl.template.render import show
 from promptflow_icl.types import LM, Example, Passage
@@ -50,7 +49,10 @@ def bootstrap(
     tried, accepted = len(waiting), list[tuple[Example, Trace]]()
     errors: list[Exception] = []
     judged = functools.partial(training_run, program, metric, threshold)
-    with using(teacher, seed=seed), progress(f"Bootstrapping {program.name}", k) as advance:
+    with (
+        using(teacher, seed=seed, override=True),
+        progress(f"Bootstrapping {program.name}", k) as advance,
+    ):
         while waiting and (missing := k - len(accepted)):
             batch, waiting = waiting[:missing], waiting[missing:]
             for example, trace in zip(batch, each(judged, batch), strict=True):
@@ -75,7 +77,7 @@ def training_run(
 ) -> Trace | Exception | None:
     """The trace of a run that scores enough, None for one that does not, or what went wrong."""
     try:
-        with holding_out(example, path="", lessons={}):
+        with holding_out(example, path="", states={}):
             run = program.run(**example.inputs)
             return run.trace if measure(metric, program, run, example) >= threshold else None
     except FATAL:
@@ -88,29 +90,33 @@ def training_run(
 
 def with_demonstrations(program: Step[P, R], runs: Sequence[tuple[Example, Trace]]) -> Step[P, R]:
     """The program with each model call of the runs as a demonstration of its step."""
-    steps: dict[str, Predictor] = {}
+    states: dict[str, StepState] = {}
     demos: dict[str, dict[str, Example]] = defaultdict(dict)
     for example, root in runs:
         for trace in root.walk(kept=True):
             if trace.kind != "model":
                 continue
-            path = trace.name.removeprefix(root.name)
-            steps.setdefault(path, trace.source).check_same(trace.source, trace.name)
+            path, state = trace.step.removeprefix(root.name), state_of(trace.source)
+            states.setdefault(path, state).check_same(state, trace.step)
             demo = _demonstration(trace, example)
             demos[path].setdefault(digest(demo.inputs), demo)
     learned = {
-        path: replace(step.lesson(), traced=tuple(demos[path].values()))
-        for path, step in steps.items()
+        path: replace(state, traced=tuple(demos[path].values())) for path, state in states.items()
     }
-    return replace(program, lessons={**program.lessons, **learned})
+    return replace(program, states={**program.states, **learned})
 
 
 def _demonstration(trace: Trace, origin: Example) -> Example:
-    signature = trace.source.form.signature
+    signature = trace.source.declared
     inputs: dict[str, Any] = {**signature.defaults, **trace.inputs}
     for name in signature.passage_inputs:
         inputs[name] = _shortlist(inputs[name] or [], show(trace.value))
-    return Example(inputs, trace.value, trace.rationale, metadata={"origin": digest(origin.inputs)})
+    # What a filtered search found is shown only to calls with the same filter.
+    metadata = {
+        "origin": digest(origin.inputs),
+        **({"where": plain(trace.where)} if trace.where else {}),
+    }
+    return Example(inputs, trace.value, trace.rationale, metadata=metadata, turns=trace.turns)
 
 
 def _shortlist(passages: Sequence[Passage], answer: str) -> list[Passage]:

@@ -6,15 +6,14 @@ import random
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from promptflow_icl.checks import check_count
-from promptflow_icl.core.define import step_of
-from promptflow_icl.core.lesson import Lesson
 from promptflow_icl.core.scope import using
-from promptflow_icl.core.step import Step
+from promptflow_icl.core.state import StepState
+from promptflow_icl.core.step import Step, step_of
 from promptflow_icl.core.threads import as_finished
 from promptflow_icl.core.trace import Trace
 from promptflow_icl.engines.hardware import import_torch
@@ -94,7 +93,7 @@ def distill(
         model = load(student.removeprefix("hf:"), None, None)
     attempt = functools.partial(training_run, program, judge, threshold)
     plain = _undemonstrated(program)
-    with using(teacher, seed=seed):
+    with using(teacher, seed=seed, override=True):
         settings = {
             "step": describe(program),
             "accepted": [describe_function(reward or metric), threshold],
@@ -152,31 +151,34 @@ def _export(
 
 def _undemonstrated(program: Step[..., Any]) -> Step[..., Any]:
     """The same wording and search, with prompts like those that the student is trained on."""
-    lessons = {}
-    for path, lesson in program.learned().items():
-        ranks = any(edit.name == "rank" for edit in getattr(program.parts().get(path), "edits", ()))
+    states = {}
+    for path, state in program.learned().items():
+        ranks = "rank" in getattr(program.model_steps().get(path), "keyed", ())
         settings = {
-            **lesson.settings,
+            **state.settings,
             **({"rank": {"method": "direct", "vote": 0}} if ranks else {}),
         }
-        template, pools = replace(lesson.template, demos=[]), dict.fromkeys(lesson.pools, ())
-        lessons[path] = Lesson(lesson.signature, template, pools, (), settings)
-    return replace(program, lessons=lessons)
+        template, pools = replace(state.template, demos=[]), dict.fromkeys(state.pools, ())
+        states[path] = StepState(state.signature, template, pools, (), settings)
+    return replace(program, states=states)
 
 
 def _calls(root: Trace, mode: Mode) -> Iterator[dict[str, Any]]:
     """Each model call, as the student will meet it: in its own format, with no demonstrations."""
     for trace in root.walk(kept=True):
         if trace.kind == "model":
-            form = trace.source.form
+            form = trace.source.predictor.form
             inputs, reason = {**form.signature.defaults, **trace.inputs}, bool(trace.rationale)
             prompt = render(form, mode, inputs, (), instructions=form.instructions, reason=reason)
             reply = write_reply(form, trace.value, trace.rationale)
             if prompt.messages:
                 turns = (*prompt.messages, Message("assistant", reply))
-                yield {"step": trace.name, "messages": list(map(asdict, turns))}
+                yield {
+                    "step": trace.step,
+                    "messages": [{"role": t.role, "content": t.content} for t in turns],
+                }
             else:
-                yield {"step": trace.name, "prompt": prompt.text, "completion": f" {reply}"}
+                yield {"step": trace.step, "prompt": prompt.text, "completion": f" {reply}"}
 
 
 def _pair(record: dict[str, Any]) -> tuple[Prompt, str]:

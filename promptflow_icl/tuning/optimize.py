@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from promptflow_icl.checks import check_count
-from promptflow_icl.core.define import step_of
 from promptflow_icl.core.scope import as_lm, using
-from promptflow_icl.core.step import Step
+from promptflow_icl.core.step import Step, step_of
 from promptflow_icl.display import ShownAsText
 from promptflow_icl.errors import DataError, DefinitionError, MissingExtra
 from promptflow_icl.evaluation.evaluate import checked
@@ -132,9 +131,9 @@ def optimize(
 
 def _check_fit(wording: Template, program: Step[..., Any]) -> None:
     faults = []
-    for part in (parts := program.parts().values()):
+    for part in (parts := program.model_steps().values()):
         try:
-            Form(part.form.signature, wording)
+            Form(part.declared, wording)
         except DefinitionError as error:
             faults.append(error)
     if faults and len(faults) == len(parts):
@@ -165,13 +164,13 @@ def _without(program: Step[P, R], held_out: list[Example]) -> Step[P, R]:
             d for d in demos if unseen.isdisjoint([digest(d.inputs), d.metadata.get("origin")])
         )
 
-    lessons = {
+    states = {
         path: replace(
             own, pools={n: rest(p) for n, p in own.pools.items()}, traced=rest(own.traced)
         )
         for path, own in program.learned().items()
     }
-    return replace(program, lessons=lessons)
+    return replace(program, states=states)
 
 
 class _Search:
@@ -207,7 +206,7 @@ class _Search:
         gain = difference([new - old for new, old in zip(after.scores, before.scores, strict=True)])
         spent = self._trials.spent
         return Optimized(
-            replace(program, lessons=best.program.lessons),
+            replace(program, states=best.program.states),
             summarise(before.scores),
             summarise(after.scores),
             gain,

@@ -9,11 +9,11 @@ from itertools import product
 from typing import Any, TypeAlias
 
 from promptflow_icl.core import saved
-from promptflow_icl.core.define import step
-from promptflow_icl.core.lesson import Lesson
-from promptflow_icl.core.predictor import Predictor
+from promptflow_icl.core.body import Predictor
 from promptflow_icl.core.scope import using
+from promptflow_icl.core.state import StepState
 from promptflow_icl.core.step import Step
+from promptflow_icl.decorators import step
 from promptflow_icl.errors import DataError, DefinitionError, ParseError
 from promptflow_icl.evaluation.metrics import Metric
 from promptflow_icl.template.render import show
@@ -63,7 +63,7 @@ class Proposals:
             yield f"{program.name}{path}: {what}", change
 
     def _by_step(self, program: Program) -> Iterator[tuple[str, str, Change]]:
-        parts = program.parts()
+        parts = program.model_steps()
         answering = [path for path, part in parts.items() if self._fits(part)]
         labelled = [path for path in answering if _labels(parts[path])]
         for path in answering:
@@ -82,7 +82,7 @@ class Proposals:
                 change = self._showing(path, "few_shot", k=_FIXED_DEMOS, seed=draw)
                 yield path, f"fixed demonstrations, draw {draw}", change
             if draw == self.seed:
-                for path, inner, _ in program.walk():
+                for path, inner in program.walk():
                     yield from self._settings(path, inner, path in answering)
                 for path in labelled:
                     yield path, "proposed label words", partial(self._relabelled, path)
@@ -92,27 +92,27 @@ class Proposals:
     ) -> Iterator[tuple[str, str, Change]]:
         for k in (4, 16) if answering else ():
             yield path, f"{k} nearest demonstrations", self._showing(path, "knn_demos", k=k)
-        for name, origin in inner.origins.items():
+        for name, strategy in inner.keyed.items():
             if isinstance(inner.body, Predictor) and not (answering and name in _DEMONSTRATORS):
-                for key, values in origin.choices.items():
+                for key, values in strategy.tunable_settings.items():
                     for value in values:
                         yield path, f"{name} {key}={value}", _setting(path, name, **{key: value})
 
-    def _fits(self, part: Predictor) -> bool:
+    def _fits(self, part: Program) -> bool:
         """Whether the program's examples are examples of this step too."""
         try:
-            return all(map(part.form.conform, self.pool))
+            return all(map(part.predictor.form.conform, self.pool))
         except (DefinitionError, DataError):
             return False
 
     def _showing(self, path: str, name: str, **settings: Any) -> Change:
         """Demonstrations of this kind in place of any others that the search has added."""
 
-        def change(lesson: Lesson) -> Lesson:
-            kinds = [kind for kind in _DEMONSTRATORS if kind in lesson.settings]
+        def change(state: StepState) -> StepState:
+            kinds = [kind for kind in _DEMONSTRATORS if kind in state.settings]
             off = {kind: {"k": 0} for kind in kinds}
-            pools = {**lesson.pools, **dict.fromkeys(kinds, ()), name: tuple(self.pool)}
-            return replace(lesson, settings={**lesson.settings, **off, name: settings}, pools=pools)
+            pools = {**state.pools, **dict.fromkeys(kinds, ()), name: tuple(self.pool)}
+            return replace(state, settings={**state.settings, **off, name: settings}, pools=pools)
 
         return lambda best: _changed(best.program, path, change)
 
@@ -123,16 +123,16 @@ class Proposals:
         def work() -> Any:
             made = bootstrap(best.program, tried, self.metric, teacher=self.teacher, seed=seed)
             # The pools are large, and the same as before.
-            return {p: saved.as_json(replace(own, pools={})) for p, own in made.lessons.items()}
+            return {p: saved.as_json(replace(own, pools={})) for p, own in made.states.items()}
 
         found, _ = self.trials.once([identity(best.program), "bootstrap", seed], work)
         known = best.program.learned()
         traced = {path: saved.from_json(data) for path, data in found.items()}
-        lessons = {
+        states = {
             p: replace(known[p], traced=own.traced) if p in known else own
             for p, own in traced.items()
         }
-        return replace(best.program, lessons={**best.program.lessons, **lessons})
+        return replace(best.program, states={**best.program.states, **states})
 
     def _instructed(self, path: str, seed: int, best: Trial) -> Program:
         outcomes = zip(self.validation, best.predictions, best.scores, strict=True)
@@ -141,15 +141,17 @@ class Proposals:
             f"- {_inputs(e)[:300]} -> wrote {show(guess)[:80]!r}, not {show(e.output)[:80]!r}"
             for e, guess in random.Random(seed).sample(wrong, min(_FAILURES_READ, len(wrong)))
         )
-        part = best.program.parts().get(path)
-        text = part and self._ask(better_instruction, seed, part.form.instructions, f"\n{mistakes}")
+        part = best.program.model_steps().get(path)
+        text = part and self._ask(
+            better_instruction, seed, part.predictor.form.instructions, f"\n{mistakes}"
+        )
         return _worded(path, instructions=text)(best) if text else best.program
 
     def _relabelled(self, path: str, best: Trial) -> Program:
-        part, words = best.program.parts()[path], {}
+        part, words = best.program.model_steps()[path], {}
         if len(_labels(part)) > _MOST_REWORDED_LABELS:
             return best.program
-        examples = [part.form.conform(example) for example in self.pool]
+        examples = [part.predictor.form.conform(example) for example in self.pool]
         for value, (name, *_) in _labels(part):
             own = [_inputs(example)[:200] for example in examples if example.output == value]
             words[name] = self._ask(label_word, self.seed, name, " | ".join(own[:3])) or name
@@ -157,7 +159,7 @@ class Proposals:
 
     def _ask(self, writer: Step[[str, str], str], seed: int, *texts: str) -> str | None:
         def work() -> str | None:
-            with using(self.teacher, seed=seed), contextlib.suppress(ParseError):
+            with using(self.teacher, seed=seed, override=True), contextlib.suppress(ParseError):
                 return writer(*texts).strip(' ."')
             return None
 
@@ -169,26 +171,26 @@ def _inputs(example: Example) -> str:
     return " ".join(map(show, example.inputs.values()))
 
 
-def _labels(part: Predictor) -> list[tuple[Any, list[str]]]:
-    return options_of(unwrap(part.form.signature.output)[0])
+def _labels(part: Program) -> list[tuple[Any, list[str]]]:
+    return options_of(unwrap(part.declared.output)[0])
 
 
-def _changed(program: Program, path: str, change: Callable[[Lesson], Lesson]) -> Program:
-    if (lesson := program.learned().get(path)) is None:  # An earlier change took that step away.
+def _changed(program: Program, path: str, change: Callable[[StepState], StepState]) -> Program:
+    if (state := program.learned().get(path)) is None:  # An earlier change took that step away.
         return program
-    return replace(program, lessons={**program.lessons, path: change(lesson)})
+    return replace(program, states={**program.states, path: change(state)})
 
 
 def _setting(path: str, name: str, **values: Any) -> Change:
-    def change(lesson: Lesson) -> Lesson:
-        own: Mapping[str, Any] = {**lesson.settings.get(name, {}), **values}
-        return replace(lesson, settings={**lesson.settings, name: own})
+    def change(state: StepState) -> StepState:
+        own: Mapping[str, Any] = {**state.settings.get(name, {}), **values}
+        return replace(state, settings={**state.settings, name: own})
 
     return lambda best: _changed(best.program, path, change)
 
 
 def _worded(path: str, template: Template | None = None, **parts: Any) -> Change:
-    def change(lesson: Lesson) -> Lesson:
-        return replace(lesson, template=template or replace(lesson.template, **parts))
+    def change(state: StepState) -> StepState:
+        return replace(state, template=template or replace(state.template, **parts))
 
     return lambda best: _changed(best.program, path, change)

@@ -123,7 +123,7 @@ class Trials:
 
 
 def identity(program: Step[..., Any]) -> str:
-    return digest({path: as_json(lesson) for path, lesson in program.learned().items()})
+    return digest({path: as_json(state) for path, state in program.learned().items()})
 
 
 def lead(challenger: Trial, best: Trial) -> float:

@@ -209,7 +209,6 @@ def test_steps_and_programs_work_as_methods():
         assert Bot().shout("Alien?") == "Scott!!"
         assert Bot.shout(Bot(), "Alien?", times=1) == "Scott!"
     assert "Bot" not in lm.prompts[0]
-    assert list(Bot().shout.parts()) == ["/answer"]
 
 
 def test_wrong_arguments_are_a_type_error_and_a_search_hides_the_context():
@@ -228,7 +227,7 @@ def test_traces_nest_and_carry_prompts_passages_tokens_and_time():
 
     result, lm = run(qa, ["Ridley Scott grew up", "[b]Shields", "[b]Shields", "Leeds"], "Alien?")
     steps = [trace for trace in result.trace.walk() if trace.kind == "model"]
-    assert [trace.name for trace in steps] == ["qa/answer/multihop/hop2", "qa/answer"]
+    assert [trace.step for trace in steps] == ["qa/answer/multihop/hop2", "qa/answer"]
     assert [str(trace.exchanges[0].prompt) for trace in steps] == lm.prompts
     assert [passage.title for passage in result.passages] == ["Alien", "Scott", "Mann"]
     assert result.votes == {"[b]Shields": 2, "Leeds": 1}

@@ -1,11 +1,10 @@
-import gc
 import itertools
 import threading
 from contextlib import closing
 
 import pytest
 
-from promptflow_icl.core.threads import as_finished, each
+from promptflow_icl.core.threads import as_finished
 
 
 @pytest.mark.parametrize("count", [0, 99, 100, 101, 200, 201, 450])
@@ -17,7 +16,7 @@ def test_each_item_runs_once_on_no_more_threads_than_the_limit(count):
     assert len({done.result()[1] for _, done in outcomes}) <= 100
 
 
-def test_items_that_were_drawn_ahead_do_not_start_after_the_run_is_closed():
+def test_no_item_starts_after_the_run_is_closed():
     started, under_way, go = {}, threading.Semaphore(0), threading.Event()
 
     def work(number):
@@ -27,17 +26,8 @@ def test_items_that_were_drawn_ahead_do_not_start_after_the_run_is_closed():
 
     with closing(as_finished(work, itertools.count(), 100)) as outcomes:
         next(outcomes)
-        assert all(under_way.acquire(timeout=30) for _ in range(101))
+        assert all(under_way.acquire(timeout=30) for _ in range(100))
     go.set()
     for thread in list(started.values()):
         thread.join()
-    assert sorted(started) == list(range(101))
-
-
-def test_the_collector_is_as_it_was_after_nested_runs_and_errors():
-    young, _, old = before = gc.get_threshold()
-    seen = each(lambda _: each(lambda _: gc.get_threshold(), [1, 2]), [1, 2], limit=500)
-    assert seen == [[(young, 500, old)] * 2] * 2
-    with pytest.raises(ZeroDivisionError):
-        each(lambda n: 1 / n, [0, 0], limit=500)
-    assert gc.get_threshold() == before
+    assert sorted(started) == list(range(100))

@@ -88,7 +88,7 @@ def test_the_original_is_unchanged():
 
 def test_a_compiled_step_keeps_its_demonstrations_inside_a_program(compiled, tmp_path):
     def around(inner):
-        return icl.program(lambda question: inner(question))
+        return icl.program(lambda question: inner(question), steps=[inner])
 
     around(compiled).save(path := tmp_path / "outer.json")
     assert prompts_of(around(compiled)) == prompts_of(compiled)
@@ -181,14 +181,14 @@ def test_wild_settings_in_a_file_are_refused_or_cost_nothing(tmp_path):
 
     assert prompts_of(loaded({"multihop": {"k": 10**12}})) == prompts_of(loaded({}))
     for settings in ({"few_shot": {"seed": [1]}}, {"multihop": {"queries": 10**9}}):
-        with pytest.raises(icl.DataError, match="saved settings do not fit"):
+        with pytest.raises(icl.DataError, match="saved step .answer. does not fit"):
             loaded(settings)
 
 
 def test_two_steps_with_one_name_are_refused(tmp_path):
     one, other = icl.few_shot(pairs("a"))(ask), icl.few_shot(pairs("b"))(ask)
     with pytest.raises(icl.DefinitionError, match="Two different steps"):
-        icl.program(lambda q: one(q) + other(q)).save(tmp_path / "x.json")
+        icl.program(lambda q: one(q) + other(q), steps=[one, other]).save(tmp_path / "x.json")
 
 
 def test_a_knn_pool_is_embedded_once_through_bootstrapping():

@@ -65,7 +65,7 @@ def test_nothing_that_validates_worse_is_kept_and_weak_candidates_leave_early():
         return TOPICS.get(asked(prompt), "x") if plain and asked(prompt) != "tea" else "food"
 
     result, _ = optimized(hurt_by_any_change)
-    assert (result.program.lessons, result.gain.mean) == ({}, 0)
+    assert (result.program.states, result.gain.mean) == ({}, 0)
     assert len(result.attempts) > 8
     assert max(attempt.n for attempt in result.attempts[1:]) < result.attempts[0].n
 

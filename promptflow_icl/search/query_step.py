@@ -24,8 +24,7 @@ def arguments(
 
     A further one gets what was asked and learned so far.
     """
-    filled = {wrapper.fills for wrapper in query.wrappers}
-    passages = {name: context for name in query.declared.passage_inputs if name not in filled}
+    passages = {name: context for name in query.declared.passage_inputs if name in query.parameters}
     return passages | dict(zip(_text_inputs(query), (question, so_far), strict=False))
 
 

@@ -1,5 +1,7 @@
 """One call of a model step: fit, send, read, and try again if nothing could be read."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import io
@@ -7,12 +9,14 @@ import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+from promptflow_icl.core.body import Predictor
+from promptflow_icl.core.draft import Draft
 from promptflow_icl.core.fit import Fitted, fit
-from promptflow_icl.core.predictor import Predictor
-from promptflow_icl.core.scope import as_lm, current, current_lm, held_out, spread
+from promptflow_icl.core.json_tools import with_tool_calls
+from promptflow_icl.core.scope import Listener, current, derived_seed, model_for
 from promptflow_icl.core.threads import each
 from promptflow_icl.core.trace import Exchange, Trace
 from promptflow_icl.errors import Cancelled, LMError, ParseError
@@ -22,13 +26,15 @@ from promptflow_icl.template.form import Form
 from promptflow_icl.template.parse import Reading, parse, settled_answer
 from promptflow_icl.types import LM, Completion, Example, Prompt, Reply, Request, Usage
 
+if TYPE_CHECKING:
+    from promptflow_icl.core.step import Step
+
 _SHORT_VALUE_TOKENS, _TEXT_TOKENS, _RATIONALE_TOKENS = 64, 512, 384
-_ATTEMPTS = 2
 _MORE_ROOM = 4
-_MOST_STANDING = 64
+_MOST_REUSABLE = 64
 
 # Scores that do not depend on the input, such as those that calibration divides by.
-_standing: WeakKeyDictionary[Predictor, dict[tuple[LM, Request], tuple[Completion, ...]]] = (
+_reusable: WeakKeyDictionary[Predictor, dict[tuple[LM, Request], tuple[Completion, ...]]] = (
     WeakKeyDictionary()
 )
 
@@ -40,32 +46,29 @@ class Preview(BaseException):
         self.prompt = prompt
 
 
-class Asking:
-    """The state of one call. Its exchanges with the model go into `trace`."""
+class ModelCall:
+    """The requests for one draft. Its exchanges with the model go into `trace`."""
 
-    def __init__(self, predictor: Predictor, inputs: Mapping[str, Any], trace: Trace) -> None:
+    def __init__(self, step: Step[..., Any], draft: Draft, trace: Trace) -> None:
         self.scope = current()
-        self.step = predictor.taught(self.scope.lessons.get(trace.name), trace.name)
-        self.form = self.step.form
-        self.lm = current_lm() if self.step.lm is None else as_lm(self.step.lm)
+        self.step, self.draft, self.trace = step.predictor, draft, trace
+        self.form, self.inputs, self.demos = self.step.form, draft.inputs, draft.demos
+        self.lm = self._own_lm = model_for(self.step.lm)
+        if self.scope.intercept:
+            self.lm = self.scope.intercept(self.lm)
+        if draft.tools or draft.turns:
+            self.lm = with_tool_calls(self.lm)
         self.info = self.lm.info
-        self.draft = self.step.draft(inputs, held_out(inputs))
-        if added := self.scope.instruction:
-            self.draft = replace(self.draft, instructions=f"{self.draft.instructions}\n{added}")
-        self.inputs = {**self.form.signature.defaults, **self.draft.inputs}
-        self.demos = self.step.demonstrations(self.draft)
-        self.trace = trace
         self._was_empty = False
         self._seed: int | None = None
-        trace.source = self.step
+        trace.source, trace.where, trace.turns = step, draft.where, draft.turns
 
-    def ask(self, n: int = 1, on_text: Callable[[str], None] | None = None) -> list[Reading]:
-        """Up to n readable samples, and at least one. `on_text` gets the answer so far."""
-        if self.draft.decide:
-            return [Reading(self.draft.decide(self))]
+    def sample(self, n: int = 1, listener: Listener | None = None) -> list[Reading]:
+        """Up to n readable samples, and at least one. `listener` gets the answer so far."""
+        on_text = listener.on_text if listener and self.form.signature.output is str else None
         room, correction = self.step.max_tokens or self._usual_room(), ""
         self._seed = None
-        for attempt in range(_ATTEMPTS):
+        for attempt in range(self.step.retries + 1):
             # Room that nobody asked for should not push demonstrations out of a small context.
             share = (self.info.context or 0) // (2 if attempt else 8)
             reserve = min(room, max(share, self.step.max_tokens or 0))
@@ -84,7 +87,7 @@ class Asking:
                 correction = f"(Your last reply, {written!r}, was invalid: {failed.fault}.)"
         advice = f" ({fitted.max_tokens}). Raise max_tokens= or set stop=" if failed.cut else ""
         raise ParseError(
-            f"Step '{self.trace.name}' got no valid value in {_ATTEMPTS} tries. "
+            f"Step '{self.trace.step}' got no valid value in {self.step.retries + 1} tries. "
             f"The last reply, {written!r}, was invalid: {failed.fault}{advice}."
         )
 
@@ -100,17 +103,17 @@ class Asking:
         demos: Sequence[Example],
         candidates: Sequence[str],
         *,
-        standing: bool = False,
+        reusable: bool = False,
     ) -> list[tuple[float, ...]]:
-        """Each candidate's log-probabilities, by token. A `standing` prompt is scored only once."""
+        """Each candidate's log-probabilities, by token. A `reusable` prompt is scored only once."""
         longest = max(candidates, key=len)
         room = len(longest.encode()) + 4
         room = room if room < _SHORT_VALUE_TOKENS else self.lm.count_tokens(Prompt(longest)) + 4
         fitted = self._fit(form, inputs, demos, room, room)
         request = Request(prompt=fitted.prompt, candidates=tuple(candidates))
-        known = _standing.setdefault(self.step, {}) if standing else {}
-        if (scored := known.get(key := (self.lm, request))) is None:
-            if len(known) >= _MOST_STANDING:
+        known = _reusable.setdefault(self.step, {}) if reusable else {}
+        if (scored := known.get(key := (self._own_lm, request))) is None:
+            if len(known) >= _MOST_REUSABLE:
                 known.clear()
             scored = known[key] = self._send(request, fitted, None)
         if len(scored) != len(candidates) or not all(one.logprobs for one in scored):
@@ -142,7 +145,7 @@ class Asking:
             lm=self.lm,
             max_tokens=room,
             reserve=reserve,
-            step=self.trace.name,
+            step=self.trace.step,
         )
         if self.scope.previewing:
             raise Preview(fitted.prompt)
@@ -152,7 +155,8 @@ class Asking:
         self, fitted: Fitted, n: int, attempt: int, on_text: Callable[[str], None] | None
     ) -> list[Reading]:
         reason, stop = self.draft.reason, self.step.stop
-        temperature = self.scope.temperature or self.step.temperature
+        temperature = self.scope.temperature
+        temperature = self.step.temperature if temperature is None else temperature
         if self._seed is None:
             self._seed = self._new_seed(fitted.prompt) if temperature else attempt
         request = self._request(fitted, whole=reason, n=n, temperature=temperature, seed=self._seed)
@@ -195,7 +199,7 @@ class Asking:
     def _new_seed(self, prompt: Prompt) -> int:
         if self.scope.seed is None:
             return secrets.randbits(30)
-        return spread(self.scope.seed, next(self.scope.draws[hash(prompt)]))
+        return derived_seed(self.scope.seed, next(self.scope.draws[hash(prompt)]))
 
     def _finish(self, fitted: Fitted, rationale: str) -> Reading:
         fitted = replace(fitted, prompt=render.continued(self.form, fitted.prompt, rationale))
@@ -219,11 +223,20 @@ class Asking:
     ) -> tuple[Completion, ...]:
         started, written = time.perf_counter(), io.StringIO()
 
-        def record(reply: Reply) -> None:
+        def record(reply: Reply, error: LMError | None = None) -> None:
             seconds = time.perf_counter() - started
-            self.trace.exchanges.append(
-                Exchange(request.prompt, reply, seconds, fitted.demos, fitted.dropped)
+            exchange = Exchange(
+                request.prompt,
+                reply,
+                seconds,
+                fitted.demos,
+                fitted.dropped,
+                model=self.info.name,
+                provider=getattr(self._own_lm, "provider", None),
+                started=time.time() - seconds,
+                error=error and f"{type(error).__name__}: {error}",
             )
+            self.trace.exchanges.append(exchange)
             for meter in self.scope.meters:
                 meter.append(reply.usage)
 
@@ -233,6 +246,9 @@ class Asking:
         except Cancelled:
             if written.tell():
                 record(self._stopped(request.prompt, written.getvalue()))
+            raise
+        except LMError as error:
+            record(Reply(()), error)
             raise
         if not reply.completions:
             raise LMError(f"{self.info.name} sent a reply with no samples.")

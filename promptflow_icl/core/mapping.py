@@ -1,0 +1,97 @@
+"""`Step.map`: one call for each row, side by side, where a bad row loses no other."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+from promptflow_icl.core.body import Predictor
+from promptflow_icl.core.frames import is_frame, is_missing, rows_of
+from promptflow_icl.core.scope import current
+from promptflow_icl.core.threads import as_finished, default_concurrency
+from promptflow_icl.errors import FATAL, Cancelled, DataError
+from promptflow_icl.progress import progress
+from promptflow_icl.template.structures import unwrap
+
+if TYPE_CHECKING:
+    from promptflow_icl.core.step import Step
+
+
+class Frame(Protocol):
+    @property
+    def columns(self) -> Any: ...
+
+
+Rows: TypeAlias = Iterable[Any] | Frame
+
+
+def map_rows(
+    step: Step[..., Any], data: Rows, concurrency: int | None, return_exceptions: bool
+) -> list[Any]:
+    rows = _as_arguments(step, data)
+    if concurrency is None:
+        concurrency = default_concurrency(
+            step.body.lm if isinstance(step.body, Predictor) else None
+        )
+    results: list[Any] = [Cancelled("The run stopped before this row.")] * len(rows)
+    failures: dict[int, Exception] = {}
+    outcomes = as_finished(lambda row: _call(step, row), rows, concurrency)
+    show = current().trace is None
+    with closing(outcomes), progress(step.name, len(rows), show=show) as advance:
+        for position, outcome in outcomes:
+            try:
+                results[position] = outcome.result()
+            except Exception as error:
+                results[position] = failures[position] = error
+                if isinstance(error, FATAL):
+                    failures, return_exceptions = {position: error}, False
+                    break
+            advance(1)
+    if failures and not return_exceptions:
+        first = failures[min(failures)]
+        vars(first)["results"] = results
+        first.add_note(f"In row {min(failures)} of map(); the others are in `error.results`.")
+        raise first
+    return results
+
+
+def _as_arguments(step: Step[..., Any], data: Rows) -> list[Mapping[str, Any]]:
+    """A dict for each row. All are checked before the first one costs anything."""
+    if isinstance(data, str | bytes | Mapping):
+        raise TypeError(f"map takes a list of rows, not one {type(data).__name__}.")
+    names = list(step.parameters)
+    required = [name for name in names if name not in step.declared.defaults] or names[:1]
+    rows = list(rows_of(data))
+    if is_frame(data):
+        rows = [{name: row[name] for name in names if name in row} for row in rows]
+    elif len(required) == 1:
+        takes_text = unwrap(step.declared.types[required[0]])[0] in (str, Any)
+        rows = [
+            row
+            if isinstance(row, Mapping) and (takes_text or row.keys() <= set(names))
+            else {required[0]: row}
+            for row in rows
+        ]
+    for number, row in enumerate(rows):
+        if not isinstance(row, Mapping):
+            raise TypeError(
+                f"'{step.name}' has {len(required)} parameters, so map takes a dict for each row, "
+                f"and row {number} is a {type(row).__name__}."
+            )
+        step.arguments((), row)
+    return rows
+
+
+def _call(step: Step[..., Any], row: Mapping[str, Any]) -> Any:
+    """A missing value is None or the default, as its parameter allows, and never "NaN"."""
+    row = dict(row)
+    for name in [name for name, value in row.items() if is_missing(value)]:
+        kind, nullable = unwrap(step.declared.types[name])
+        if nullable or kind is Any:
+            row[name] = None
+        elif name in step.declared.defaults:
+            del row[name]
+        else:
+            raise DataError(f"'{name}' is missing. Fill it in, or allow None in its type.")
+    return step._run((), row).value
