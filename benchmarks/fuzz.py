@@ -22,9 +22,10 @@ from pydantic_core import to_jsonable_python
 
 import promptflow_icl as icl
 from promptflow_icl.template.form import Form
-from promptflow_icl.template.parse import parse, settled_answer
+from promptflow_icl.template.parse import Parser
 from promptflow_icl.template.render import write_reply
 from promptflow_icl.testing import FakeLM
+from promptflow_icl.types import Mode
 
 
 class Colour(enum.Enum):
@@ -57,6 +58,7 @@ KINDS: list[Any] = [
     *(str, int, float, bool, date, Mood, Colour, Person, Note, Verdict, Team),
     *(list[str], list[int], list[float], list[Mood], list[list[str]], list[Person]),
     *(int | None, Mood | None, Team | None, list[str | None]),
+    *(dict[str, int], set[int], tuple[str, int], int | str, Person | Note),
 ]
 REPLIES = [
     *("Paris", "1,234", "-2.5e3", "1/36", "Yes.", "March 2nd, 1972", "dark red", "null", "!"),
@@ -118,26 +120,27 @@ def mutated(draw: random.Random, seeds: Sequence[str], pieces: Sequence[str]) ->
     return text
 
 
-def reads_back(form: Form, value: Any, rationale: str | None = None) -> None:
-    written = icl.Completion(write_reply(form, value, rationale))
-    if parse(form, written, reason=bool(rationale)).value != value:
+def reads_back(form: Form, value: Any, rationale: str | None = None, mode: Mode = "chat") -> None:
+    written = icl.Completion(write_reply(form, value, rationale, mode=mode))
+    if Parser(form, mode, reason=bool(rationale)).parse(written).value != value:
         raise Fault("a value does not read back")
 
 
-FORMS = [returning(kind).parts()[""].form for kind in KINDS]
+FORMS = [returning(kind).predictor.form for kind in KINDS]
 
 
 def check_reply(text: str, number: int) -> bool:
     """Whether the input was accepted. Raises for a fault."""
-    form, reason = FORMS[number % len(FORMS)], number % 5 == 0
-    settled_answer(form, text, reason=reason, stop=())
-    reading = parse(form, icl.Completion(text), reason=reason)
+    mode: Mode = "chat" if number % 11 < 6 else "completion"
+    parser = Parser(form := FORMS[number % len(FORMS)], mode, reason=number % 5 == 0)
+    parser.partial_value(text)
+    reading = parser.parse(icl.Completion(text))
     if reading.fault:
         return False
     json.dumps(to_jsonable_python(reading.value), allow_nan=False)
     # Text with a line that opens like a label is ambiguous, so it is not promised back.
     if not (isinstance(reading.value, str) and re.search(r"\n.*:", reading.value)):
-        reads_back(form, reading.value, reading.rationale)
+        reads_back(form, reading.value, reading.rationale, mode)
     return True
 
 
@@ -151,7 +154,7 @@ def check_template(text: str, number: int) -> bool:
             if path.name not in str(error) or len(str(error)) > 1000:
                 raise Fault("an error is too long, or does not name the file") from error
             return False
-        form, prompt = step.parts()[""].form, step.prompt([], "Why?")
+        form, prompt = step.predictor.form, step.prompt([], "Why?")
         step.save(saved := Path(folder, "t.json"))
         if icl.chain_of_thought()(returning(kind)).load(saved).prompt([], "Why?") != prompt:
             raise Fault("a saved template gives another prompt")

@@ -16,7 +16,7 @@ from fuzz import FORMS, KINDS
 import promptflow_icl as icl
 from promptflow_icl.evaluation.hotpotqa.facts import supporting_facts
 from promptflow_icl.tabular.tables import read_table
-from promptflow_icl.template.parse import parse, settled_answer
+from promptflow_icl.template.parse import Parser
 from promptflow_icl.template.render import write_reply
 
 # One for each way of reading.
@@ -42,12 +42,16 @@ def readers(folder: Path) -> Iterator[tuple[str, Callable[[str], object]]]:
         with contextlib.suppress(icl.DataError):
             read(path)
 
+    def parse(parser: Parser, text: str) -> object:
+        return parser.parse(icl.Completion(text))
+
     for kind, form in zip(KINDS, FORMS, strict=True):
         name = kind.__name__ if isinstance(kind, type) else str(kind).replace("typing.", "")
         if name in TYPES:
-            yield name, functools.partial(lambda f, text: parse(f, icl.Completion(text)), form)
-    yield "rationale", lambda text: parse(FORMS[0], icl.Completion(text), reason=True)
-    yield "stream", lambda text: settled_answer(FORMS[0], text, reason=True, stop=())
+            yield name, functools.partial(parse, Parser(form))
+            yield f"{name}, chat", functools.partial(parse, Parser(form, "chat"))
+    yield "rationale", functools.partial(parse, Parser(FORMS[0], reason=True))
+    yield "stream", Parser(FORMS[0], reason=True).settled_answer
     yield "rendering", lambda text: write_reply(FORMS[0], text, text)
     yield "metrics", lambda text: (icl.f1(text, "1"), icl.numeric_match(text, 1))
     yield "facts", lambda text: supporting_facts("Why?", "a", [icl.Passage(text=text)])

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 import promptflow_icl as icl
-from promptflow_icl.template.parse import parse
+from promptflow_icl.template.parse import Parser
 from promptflow_icl.template.render import write_reply
 from tests.helpers import WordEmbedder, ask, prompt_of, returning, run
 
@@ -68,7 +68,7 @@ STEPS = {kind: returning(kind) for kind in VALUES}
 def test_a_written_value_reads_back(kind, data, rationale):
     form, value = STEPS[kind].body.form, data.draw(VALUES[kind])
     written = icl.Completion(write_reply(form, value, rationale))
-    reading = parse(form, written, reason=bool(rationale))
+    reading = Parser(form, reason=bool(rationale)).parse(written)
     assert (reading.fault, reading.value) == (None, value)
 
 

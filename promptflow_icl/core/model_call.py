@@ -1,36 +1,34 @@
-"""One call of a model step: fit, send, read, and try again if nothing could be read."""
+"""One call of a model step: what is tried next when a reply cannot be read."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import io
-import secrets
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+from promptflow_icl.core.attempt import QUOTED_CHARACTERS, Attempt
 from promptflow_icl.core.body import Predictor
 from promptflow_icl.core.draft import Draft
-from promptflow_icl.core.fit import Fitted, fit
+from promptflow_icl.core.fit import Budget, Fitted
 from promptflow_icl.core.json_tools import with_tool_calls
-from promptflow_icl.core.scope import Listener, current, derived_seed, model_for
+from promptflow_icl.core.scope import Listener, current, model_for
+from promptflow_icl.core.sending import Sender
 from promptflow_icl.core.threads import each
-from promptflow_icl.core.trace import Exchange, Trace
-from promptflow_icl.errors import Cancelled, LMError, ParseError
-from promptflow_icl.lm.candidates import extended
+from promptflow_icl.core.trace import Trace
+from promptflow_icl.errors import ContextOverflow, LMError, ParseError
 from promptflow_icl.template import render
+from promptflow_icl.template.annotations import unwrap
 from promptflow_icl.template.form import Form
-from promptflow_icl.template.parse import Reading, parse, settled_answer
-from promptflow_icl.types import LM, Completion, Example, Prompt, Reply, Request, Usage
+from promptflow_icl.template.parse import Reading
+from promptflow_icl.template.values import Masker
+from promptflow_icl.types import LM, Completion, Example, Message, Prompt, Request
 
 if TYPE_CHECKING:
     from promptflow_icl.core.step import Step
 
-_SHORT_VALUE_TOKENS, _TEXT_TOKENS, _RATIONALE_TOKENS = 64, 512, 384
-_MORE_ROOM = 4
+# After a rationale, the prompt is shortened only to leave the answer this many tokens.
+_ANSWER_TOKENS = 64
 _MOST_REUSABLE = 64
 
 # Scores that do not depend on the input, such as those that calibration divides by.
@@ -39,62 +37,44 @@ _reusable: WeakKeyDictionary[Predictor, dict[tuple[LM, Request], tuple[Completio
 )
 
 
-class Preview(BaseException):
-    """Carries the first prompt out of a call that must not generate, past any `except`."""
-
-    def __init__(self, prompt: Prompt) -> None:
-        self.prompt = prompt
-
-
 class ModelCall:
     """The requests for one draft. Its exchanges with the model go into `trace`."""
 
     def __init__(self, step: Step[..., Any], draft: Draft, trace: Trace) -> None:
-        self.scope = current()
-        self.step, self.draft, self.trace = step.predictor, draft, trace
-        self.form, self.inputs, self.demos = self.step.form, draft.inputs, draft.demos
+        self.step, self.form, self.trace = step.predictor, step.predictor.form, trace
+        self.inputs, self.demos = self.form.signature.prepared(draft.inputs), draft.demos
+        self.draft = replace(draft, inputs=self.inputs)
         self.lm = self._own_lm = model_for(self.step.lm)
-        if self.scope.intercept:
-            self.lm = self.scope.intercept(self.lm)
+        if intercept := current().intercept:
+            self.lm = intercept(self.lm)
         if draft.tools or draft.turns:
             self.lm = with_tool_calls(self.lm)
-        self.info = self.lm.info
-        self._was_empty = False
-        self._seed: int | None = None
+        provider = getattr(self._own_lm, "provider", None)
+        self._sender = Sender(self.lm, trace, Masker(self.inputs), provider)
         trace.source, trace.where, trace.turns = step, draft.where, draft.turns
 
     def sample(self, n: int = 1, listener: Listener | None = None) -> list[Reading]:
-        """Up to n readable samples, and at least one. `listener` gets the answer so far."""
-        on_text = listener.on_text if listener and self.form.signature.output is str else None
-        room, correction = self.step.max_tokens or self._usual_room(), ""
-        self._seed = None
-        for attempt in range(self.step.retries + 1):
-            # Room that nobody asked for should not push demonstrations out of a small context.
-            share = (self.info.context or 0) // (2 if attempt else 8)
-            reserve = min(room, max(share, self.step.max_tokens or 0))
-            fitted = self._fit(self.form, self.inputs, self.demos, room, reserve, correction)
-            readings = self._sample(fitted, n, attempt, on_text)
-            if valid := [reading for reading in readings if not reading.fault]:
+        """Up to n readable samples, and at least one. `listener` is told the result so far."""
+        attempt, retries, was_cut = self._first_attempt(n), self.step.retries, False
+        while True:
+            attempt, fitted, readings = attempt.run(listener if self.draft.beams == 1 else None)
+            readings = self._with_answers(attempt, fitted, readings)
+            if valid := [self._with_rationale(one) for one in readings if not one.fault]:
+                if listener and listener.on_text and self.form.signature.streams_text:
+                    listener.on_text(render.show(valid[0].value))
                 return valid
+            self._sender.forget_replies()
             failed = readings[0]
-            self._was_empty = not (failed.answer or failed.rationale)
-            written = (failed.answer or failed.rationale or "")[:200]
-            # A stream cannot take back its start, so a try with more room must repeat it.
-            self._seed = self._seed if on_text and failed.cut else None
-            if failed.cut:
-                room *= _MORE_ROOM
+            wants_room = failed.cut and not failed.completion.looped
+            if wants_room and not was_cut:
+                attempt, was_cut = self._with_more_room(attempt, fitted, failed), True
+            elif attempt.draft.tools and not (failed.is_rejected or failed.cut):
+                # No retry is spent: the reply had no constraint, as it might have called a tool.
+                attempt = _corrected(attempt, failed)
+            elif retries and not wants_room:
+                attempt, retries = _corrected(attempt, failed), retries - 1
             else:
-                correction = f"(Your last reply, {written!r}, was invalid: {failed.fault}.)"
-        advice = f" ({fitted.max_tokens}). Raise max_tokens= or set stop=" if failed.cut else ""
-        raise ParseError(
-            f"Step '{self.trace.step}' got no valid value in {self.step.retries + 1} tries. "
-            f"The last reply, {written!r}, was invalid: {failed.fault}{advice}."
-        )
-
-    def _usual_room(self) -> int:
-        short = all(field.codec.pattern for field in self.form.outputs)
-        value = _SHORT_VALUE_TOKENS * len(self.form.outputs) if short else _TEXT_TOKENS
-        return value + _RATIONALE_TOKENS if self.draft.reason else value
+                raise self._parse_error(failed, fitted, 1 + was_cut + self.step.retries - retries)
 
     def likelihoods(
         self,
@@ -108,156 +88,119 @@ class ModelCall:
         """Each candidate's log-probabilities, by token. A `reusable` prompt is scored only once."""
         longest = max(candidates, key=len)
         room = len(longest.encode()) + 4
-        room = room if room < _SHORT_VALUE_TOKENS else self.lm.count_tokens(Prompt(longest)) + 4
-        fitted = self._fit(form, inputs, demos, room, room)
-        request = Request(prompt=fitted.prompt, candidates=tuple(candidates))
+        room = room if room < _ANSWER_TOKENS else self.lm.count_tokens(Prompt(longest)) + 4
+        instructions = self.draft.instructions if inputs or form is self.form else ""
+        draft = replace(self.draft, inputs=inputs, demos=tuple(demos), instructions=instructions)
         known = _reusable.setdefault(self.step, {}) if reusable else {}
-        if (scored := known.get(key := (self._own_lm, request))) is None:
-            if len(known) >= _MOST_REUSABLE:
-                known.clear()
-            scored = known[key] = self._send(request, fitted, None)
+
+        def score(fitted: Fitted) -> tuple[Completion, ...]:
+            request = Request(prompt=fitted.prompt, candidates=tuple(candidates))
+            if (scored := known.get(key := (self._own_lm, request))) is None:
+                if len(known) >= _MOST_REUSABLE:
+                    known.clear()
+                scored = known[key] = self._sender.send(request, fitted)
+            return scored
+
+        attempt = Attempt(replace(self.step, form=form), draft, self._sender, Budget(room, room))
+        scored = attempt.refitting(score)
         if len(scored) != len(candidates) or not all(one.logprobs for one in scored):
-            raise LMError(f"{self.info.name} cannot score candidates. Use vLLM or an hf: model.")
+            raise LMError(f"{self.lm.info.name} cannot score candidates. Use vLLM or an hf: model.")
         return [one.logprobs for one in scored]
 
-    def _fit(
-        self,
-        form: Form,
-        inputs: Mapping[str, Any],
-        demos: Sequence[Example],
-        room: int,
-        reserve: int,
-        correction: str = "",
-    ) -> Fitted:
-        write = functools.partial(
-            render.render,
-            form,
-            self.info.mode,
-            instructions=self.draft.instructions if inputs or form is self.form else "",
-            reason=self.draft.reason,
-            correction=correction,
-        )
-        fitted = fit(
-            write,
-            inputs,
-            demos,
-            passage_inputs=[name for name in form.signature.passage_inputs if name in inputs],
-            lm=self.lm,
-            max_tokens=room,
-            reserve=reserve,
-            step=self.trace.step,
-        )
-        if self.scope.previewing:
-            raise Preview(fitted.prompt)
-        return fitted
-
-    def _sample(
-        self, fitted: Fitted, n: int, attempt: int, on_text: Callable[[str], None] | None
-    ) -> list[Reading]:
-        reason, stop = self.draft.reason, self.step.stop
-        temperature = self.scope.temperature
+    def _first_attempt(self, n: int) -> Attempt:
+        info, temperature = self.lm.info, current().temperature
         temperature = self.step.temperature if temperature is None else temperature
-        if self._seed is None:
-            self._seed = self._new_seed(fitted.prompt) if temperature else attempt
-        request = self._request(fitted, whole=reason, n=n, temperature=temperature, seed=self._seed)
-        # A stop that came before the answer, as in "Answer:\n", is left to the parser this time.
-        if self._was_empty:
-            request = replace(request, stop=render.stops(self.form, self.info.mode))
-        if self.draft.beams > 1:
-            request = replace(request, beams=self.draft.beams, temperature=0.0, constraint=None)
-            on_text = None
-        completions = self._send(request, fitted, on_text)
-        read = {one: parse(self.form, one, reason=reason, stop=stop) for one in set(completions)}
-        readings = [read[one] for one in completions]
-        # A sample that stopped after its rationale goes on from the missing label. So does one
-        # with an invalid answer, this time under the constraint, if no other sample will do.
-        redo = all(r.fault for r in readings) and self._request(fitted, whole=False).constraint
-        unfinished = [r for r in readings if r.fault and r.rationale and (redo or not r.answer)]
-        rationales = list(dict.fromkeys(str(reading.rationale) for reading in unfinished))
-        endings = each(functools.partial(self._finish, fitted), rationales)
-        finished = dict(zip(rationales, endings, strict=True))
-        return [finished[str(r.rationale)] if r in unfinished else r for r in readings]
+        # A thinking model's thought is its rationale, and its reply is the answer alone.
+        draft = replace(self.draft, reason=False) if info.thinks else self.draft
+        budget = Budget.of(self.form, info, self.step.max_tokens, reason=draft.reason)
+        return Attempt(self.step, draft, self._sender, budget, n, temperature * (draft.beams == 1))
 
-    def _reporting(
-        self, written: io.StringIO, on_text: Callable[[str], None]
-    ) -> Callable[[str], None]:
-        """From pieces of a reply to the answer so far."""
-        parsed = 0
+    def _with_more_room(self, attempt: Attempt, fitted: Fitted, cut: Reading) -> Attempt:
+        """The same request with more tokens. If there are no more, it asks for a shorter reply."""
+        roomier = replace(attempt, budget=attempt.budget.grown(self.lm.info, self.step.max_tokens))
+        return roomier if roomier.fit().max_tokens > fitted.max_tokens else _corrected(attempt, cut)
 
-        def on_piece(piece: str) -> None:
-            nonlocal parsed
-            written.write(piece)
-            # Each parse reads it all, so a long reply is parsed less often, and the time is linear.
-            if written.tell() > 1.01 * parsed:
-                parsed, text = written.tell(), written.getvalue()
-                on_text(
-                    settled_answer(self.form, text, reason=self.draft.reason, stop=self.step.stop)
-                )
+    def _with_answers(
+        self, attempt: Attempt, fitted: Fitted, readings: list[Reading]
+    ) -> list[Reading]:
+        """Samples that lack only a well-formed answer are asked for it, under the constraint."""
+        if not any(reading.fault for reading in readings):
+            return readings
+        fields = self.form.reply_fields(self.lm.info.mode)
+        has_constraint = len(fields) > 1 or fields[0].codec.pattern or fields[0].codec.schema
+        is_last_hope = has_constraint and all(reading.fault for reading in readings)
 
-        return on_piece
+        def lacks_answer(reading: Reading) -> bool:
+            if reading.answer and not self.form.span:
+                return bool(is_last_hope and reading.rationale and not reading.is_rejected)
+            return bool(reading.answer or reading.rationale)
 
-    def _new_seed(self, prompt: Prompt) -> int:
-        if self.scope.seed is None:
-            return secrets.randbits(30)
-        return derived_seed(self.scope.seed, next(self.scope.draws[hash(prompt)]))
+        lacking = {r.completion: r for r in readings if r.fault and not r.cut and lacks_answer(r)}
+        endings = each(lambda one: self._follow_up(attempt, fitted, one), list(lacking.values()))
+        finished = dict(zip(lacking, endings, strict=True))
+        return [finished.get(reading.completion, reading) for reading in readings]
 
-    def _finish(self, fitted: Fitted, rationale: str) -> Reading:
-        fitted = replace(fitted, prompt=render.continued(self.form, fitted.prompt, rationale))
-        completion = self._send(self._request(fitted, whole=False), fitted, None)[0]
-        return replace(parse(self.form, completion, stop=self.step.stop), rationale=rationale)
+    def _follow_up(self, attempt: Attempt, fitted: Fitted, first: Reading) -> Reading:
+        form, info, written = self.form, self.lm.info, first.completion.text.strip()
+        choices: tuple[str, ...] = ()
+        if form.span:
+            choices = form.span.candidates(first.answer or written, fitted.inputs)
+            choices += ("None",) if unwrap(form.signature.output)[1] else ()
+            if first.answer and not choices:
+                return first
+        # To go on from the same words would begin the same sentence again, in place of a span.
+        if info.mode == "chat" and (not info.continues or (form.span and first.answer)):
+            turns = (Message("assistant", written), render.answer_request(form))
+        else:
+            turns = render.unfinished_reply(form, info.mode, first.rationale)
+        most = Budget.of(form, info, self.step.max_tokens, reason=False).most
+        ending = Attempt(
+            self.step,
+            replace(attempt.draft, tools=(), beams=1),
+            self._sender,
+            Budget(most, min(most, _ANSWER_TOKENS)),
+            corrections=attempt.corrections,
+            sends_stops=attempt.sends_stops,
+            follow_up=turns,
+            choices=choices,
+        )
+        try:
+            [answer] = ending.run()[2]
+        except ContextOverflow:  # The rationale has left no room.
+            return first
+        # Should this fail too, a retry shows the model the rationale and the answer as one reply.
+        label = form.reply_fields(info.mode)[0].label
+        whole = f"{first.rationale}\n{label}: " * bool(first.rationale) + (answer.answer or "")
+        completion = replace(answer.completion, text=whole, thought=first.completion.thought)
+        return replace(answer, rationale=first.rationale, completion=completion)
 
-    def _request(self, fitted: Fitted, *, whole: bool, **sampling: Any) -> Request:
-        """For a rationale and its answer (`whole`), or for the answer alone."""
-        mode = self.info.mode
-        return Request(
-            prompt=fitted.prompt,
-            max_tokens=fitted.max_tokens,
-            # The step's own stops end its answer, so they must not cut the rationale before it.
-            stop=(*(() if whole else self.step.stop), *render.stops(self.form, mode)),
-            constraint=None if whole else render.constraint(self.form, fitted.prompt, mode),
-            **sampling,
+    def _with_rationale(self, reading: Reading) -> Reading:
+        thought = reading.completion.thought.strip() if self.draft.reason else ""
+        rationale = reading.rationale or thought or None
+        return replace(reading, rationale=self._sender.masked(rationale)) if rationale else reading
+
+    def _parse_error(self, failed: Reading, fitted: Fitted, tries: int) -> ParseError:
+        masked = self._sender.masked
+        written = masked(failed.answer or failed.completion.text.strip())[:QUOTED_CHARACTERS]
+        wants_room = failed.cut and not failed.completion.looped
+        advice = f" ({fitted.max_tokens}). Raise max_tokens= or set stop=" if wants_room else ""
+        return ParseError(
+            f"Step '{self.trace.step}' got no valid value in {tries} "
+            f"{'try' if tries == 1 else 'tries'}. The last reply, {written!r}, was invalid: "
+            f"{masked(failed.fault)}{advice}."
         )
 
-    def _send(
-        self, request: Request, fitted: Fitted, on_text: Callable[[str], None] | None
-    ) -> tuple[Completion, ...]:
-        started, written = time.perf_counter(), io.StringIO()
 
-        def record(reply: Reply, error: LMError | None = None) -> None:
-            seconds = time.perf_counter() - started
-            exchange = Exchange(
-                request.prompt,
-                reply,
-                seconds,
-                fitted.demos,
-                fitted.dropped,
-                model=self.info.name,
-                provider=getattr(self._own_lm, "provider", None),
-                started=time.time() - seconds,
-                error=error and f"{type(error).__name__}: {error}",
-            )
-            self.trace.exchanges.append(exchange)
-            for meter in self.scope.meters:
-                meter.append(reply.usage)
-
-        try:
-            future = self.lm.submit(request, on_text and self._reporting(written, on_text))
-            record(reply := current().canceller.wait(future))
-        except Cancelled:
-            if written.tell():
-                record(self._stopped(request.prompt, written.getvalue()))
-            raise
-        except LMError as error:
-            record(Reply(()), error)
-            raise
-        if not reply.completions:
-            raise LMError(f"{self.info.name} sent a reply with no samples.")
-        return reply.completions
-
-    def _stopped(self, prompt: Prompt, text: str) -> Reply:
-        """A stream that its reader left. No back end reports its cost, so it is counted here."""
-        usage = Usage(requests=1)
-        with contextlib.suppress(LMError):
-            read, whole = map(self.lm.count_tokens, (prompt, *extended(prompt, [text.strip()])))
-            usage = Usage(read, whole - read, 1)
-        return Reply((Completion(text, cut=True),), usage, notes=("stopped by its reader",))
+def _corrected(attempt: Attempt, failed: Reading) -> Attempt:
+    """The attempt that shows the model its reply, and what was wrong with it."""
+    reply, fault = failed.completion.text.strip(), str(failed.fault)
+    if failed.cut:
+        reply, fault = reply[:QUOTED_CHARACTERS], f"{fault}, so be brief"
+    return replace(
+        attempt,
+        draft=replace(attempt.draft, tools=()),
+        seed=None,
+        corrections=(*attempt.corrections, render.Correction(reply, fault)),
+        # A stop that came before the answer, as in "Answer:\n", is left to the parser.
+        sends_stops=attempt.sends_stops and bool(failed.answer or failed.rationale),
+    )

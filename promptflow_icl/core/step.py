@@ -11,10 +11,10 @@ from functools import cached_property, partial
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, overload
 
 from promptflow_icl.core import mapping, saved, stacking, stream
+from promptflow_icl.core.attempt import Preview
 from promptflow_icl.core.awaiting import on_thread, usable_loop
 from promptflow_icl.core.body import Predictor, Program
 from promptflow_icl.core.call import Layers
-from promptflow_icl.core.model_call import Preview
 from promptflow_icl.core.scope import Listener, current, tracing, within
 from promptflow_icl.core.state import StepState, pool_of, state_of, with_state
 from promptflow_icl.core.strategy import AnyStrategy, BaseSearch

@@ -1,91 +1,184 @@
-"""Reads a model's reply into a typed value."""
+"""Reads a model's reply into a typed value, or says why it is none. It never guesses."""
 
 import contextlib
-import json
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from pydantic import ValidationError
+
 from promptflow_icl.checks import explain
+from promptflow_icl.template import records
+from promptflow_icl.template.annotations import unwrap
+from promptflow_icl.template.context import ValidationContext
+from promptflow_icl.template.fields import Field
 from promptflow_icl.template.form import Form
-from promptflow_icl.template.structures import read_json
-from promptflow_icl.types import END_THINK, THINK, Completion
+from promptflow_icl.template.partial import partial_json, partial_record, partial_value
+from promptflow_icl.template.scalars import read_leading_choice
+from promptflow_icl.template.structures import validated
+from promptflow_icl.types import Completion, Mode, ToolCall
 
 
 @dataclass(frozen=True)
 class Reading:
-    """A value, or the `fault` that kept the reply from being one."""
+    """A value, the model's calls of tools, or the `fault` that kept the reply from being either."""
 
     value: Any = None
     rationale: str | None = None
     fault: str | None = None
     # The text where the value should have been; None if the reply never got that far.
     answer: str | None = None
+    # The fault is in the value, and not in how it is written. A constraint would not mend it.
+    is_rejected: bool = False
+    # It ended at the token limit, before its answer did.
     cut: bool = False
+    tool_calls: tuple[ToolCall, ...] = ()
+    completion: Completion = Completion("")  # noqa: RUF009 (frozen)
 
 
-def parse(
-    form: Form, completion: Completion, *, reason: bool = False, stop: Sequence[str] = ()
-) -> Reading:
-    rationale, answer, closed = _split(form, completion.text, reason, stop)
-    if completion.cut and not closed:
-        return Reading(fault="it was cut off at the token limit", answer=answer, cut=True)
-    if not answer:
-        fault = f'it has no "{form.outputs[0].label}:" line' if rationale else "it is empty"
-        return Reading(rationale=rationale, fault=fault)
-    try:
-        return Reading(_read(form, answer), rationale, answer=answer)
-    except ValueError as error:
-        return Reading(rationale=rationale, fault=explain(error), answer=answer)
+@dataclass(frozen=True)
+class Parser:
+    """Reads the replies to one prompt."""
 
+    form: Form
+    mode: Mode = "completion"
+    # Whether a rationale comes before the answer.
+    reason: bool = False
+    stop: tuple[str, ...] = ()
+    context: ValidationContext | None = None
+    # The last turn of a chat, which a model may repeat before it answers.
+    request: str = ""
+    has_tools: bool = False
 
-def settled_answer(form: Form, text: str, *, reason: bool, stop: Sequence[str]) -> str:
-    """The start of the answer in an unfinished reply, short of anything that may yet change."""
-    labels = [field.label for field in (*form.inputs, form.rationale, *form.outputs)]
-    lines = text.rsplit("\n", 1)
-    tail = lines[-1].strip(" *#").casefold()
-    if any(mark.casefold().startswith(tail) for mark in (THINK, *(f"{x}:" for x in labels))):
-        text = lines[0] if len(lines) > 1 else ""
-    text = text[: len(text) - max(map(len, stop), default=1) + 1].rstrip("*")
-    if reason and not form.outputs[0].opening.search(text):
-        return ""
-    return _split(form, text, reason, stop)[1] or ""
+    def parse(self, completion: Completion) -> Reading:
+        return replace(self._parse(completion), completion=completion)
 
+    def parse_ending(self, completion: Completion) -> Reading:
+        """The answer alone, asked for after a rationale. A chat model may repeat that first."""
+        repeats = self.mode == "chat" and self._first.opening.search(completion.text)
+        return replace(self, reason=bool(repeats)).parse(completion)
 
-def _split(
-    form: Form, text: str, reason: bool, stop: Sequence[str]
-) -> tuple[str | None, str | None, bool]:
-    """The rationale, the answer, and whether the reply went on past the answer's end."""
-    before, thought, after = text.partition(END_THINK)
-    if thought and (before.lstrip().startswith(THINK) or THINK not in before):
-        text = after
-    elif text.lstrip().startswith(THINK):
-        return None, None, False
-    text, closed = _before_next_example(form, text)
-    rationale, text, opening = None, text.strip(), form.outputs[0].opening
-    if reason:
-        marks = list(opening.finditer(text)) or list(form.outputs[0].inline.finditer(text))[-1:]
+    def _parse(self, completion: Completion) -> Reading:
+        if completion.tool_calls and self.has_tools and not completion.cut:
+            return Reading(answer=completion.text, tool_calls=completion.tool_calls)
+        rationale, answer, has_ended = self._split(completion.text)
+        if completion.cut and not has_ended:
+            cause = (
+                "it repeats itself" if completion.looped else "it was cut off at the token limit"
+            )
+            return Reading(fault=cause, answer=answer, cut=True)
+        if not answer:
+            missing = f'it must have one "{self._first.label}:" line, with the answer'
+            return Reading(rationale=rationale, fault=missing if rationale else "it is empty")
+        try:
+            value = validated(self.form.signature.output_adapter, self._read(answer), self.context)
+        except ValueError as error:
+            is_rejected = isinstance(error, ValidationError)
+            return Reading(None, rationale, explain(error), answer, is_rejected)
+        return Reading(value, rationale, answer=answer)
+
+    def settled_answer(self, text: str) -> str:
+        """The start of the answer in an unfinished reply, short of anything that may yet change."""
+        form = self.form
+        earlier, _, last_line = text.rpartition("\n")
+        opening = last_line.strip(" *#-").casefold().removeprefix("final").lstrip()
+        labels = [f"{f.label}:" for f in (*form.inputs, form.rationale, *form.outputs, self._first)]
+        if any(label.casefold().startswith(opening) for label in (*labels, "final")):
+            text = earlier
+        text = text[: len(text) - max(map(len, self.stop), default=1) + 1].rstrip("*")
+        if self.reason and not self._first.opening.search(text):
+            return ""
+        return "" if self._may_be_echo(text.strip()) else self._split(text)[1] or ""
+
+    def partial_value(self, text: str) -> Any:
+        """The typed value in an unfinished reply; None while there is nothing to show."""
+        form, answer = self.form, self.settled_answer(text)
+        kind = unwrap(form.signature.output)[0]
+        if form.record and not answer.lstrip("`json\n").startswith("{"):
+            with contextlib.suppress(ValueError):
+                lines = records.split_lines(form.outputs, answer, is_chat=self.mode == "chat")
+                # A number or a choice is known only once the next field has begun.
+                whole = [
+                    (f, own) for f, own in lines if not f.codec.pattern or f is not lines[-1][0]
+                ]
+                values = {field.name: field.codec.read(own) for field, own in whole}
+                return partial_record(kind, values) if values else None
+            return None
+        if not (form.record or self._first.codec.schema):
+            return partial_value(answer, kind, is_open=True) if answer else None
+        data, is_open = partial_json(answer)
+        if form.record and isinstance(data, dict):
+            return partial_record(kind, records.partial_fields(form.outputs, data, is_open))
+        return None if data is None else partial_value(data, kind, is_open)
+
+    @property
+    def _first(self) -> Field:
+        return self.form.reply_fields(self.mode)[0]
+
+    def _read(self, answer: str) -> Any:
+        form, codec = self.form, self._first.codec
+        if form.record and records.is_object(form.outputs, answer):
+            return form.record.codec.read(answer)
+        if form.record:
+            return records.read_lines(form.outputs, answer, is_chat=self.mode == "chat")
+        try:
+            return codec.read(answer)
+        except ValueError:
+            if not codec.choices:
+                raise
+        return read_leading_choice(codec, answer)
+
+    def _split(self, text: str) -> tuple[str | None, str | None, bool]:
+        """The rationale, the answer, and whether the reply went on past the answer's end."""
+        has_ended = False
+        if self.mode != "chat":
+            text, has_ended = _before_next_example(self.form, text)
+        rationale, text = None, text.strip()
+        if self.reason:
+            mark = self._answer_label(text)
+            rationale = text[: mark.start()] if mark else text
+            if own := self.form.rationale.opening.match(rationale):
+                rationale = rationale[own.end() :]
+            rationale = rationale.strip() or None
+            if not mark:
+                return rationale, None, has_ended
+        else:
+            mark = self._first.opening.match(text) or self._label_after_echo(text)
+        if mark and self.form.record and not self.form.record.inline.match(mark[0].lstrip("#- ")):
+            text = text[mark.start() :]  # The labels of a record's fields are part of the answer.
+        elif mark:
+            text = text[mark.end() :].strip().replace("**", "", 1 if mark["bold"] else 0)
+        for ending in self.stop:
+            text, found, _ = text.partition(ending)
+            has_ended = has_ended or bool(found)
+        return rationale, text.strip(), has_ended
+
+    def _answer_label(self, text: str) -> re.Match[str] | None:
+        """Where a rationale ends. None if no label says so, or if several disagree."""
+        first = self._first
+        marks = list(first.opening.finditer(text))
+        if self.form.record and (first is not self.form.record or not marks):
+            fields = filter(None, (field.opening.search(text) for field in self.form.outputs))
+            if earliest := min(fields, key=re.Match.start, default=None):
+                return earliest
+        marks = marks or list(first.inline.finditer(text))[-1:]
         # A model may think again, and then says which answer is final.
-        finals = [each for each in marks if "final" in each[0].lower()]
-        mark = finals[-1] if finals else next(iter(marks), None)
-        rationale = text[: mark.start()] if mark else text
-        if own := form.rationale.opening.match(rationale):
-            rationale = rationale[own.end() :]
-        rationale = rationale.strip() or None
-        if not mark:
-            return rationale, None, closed
-    else:
-        # A sentence may come before a record's first label, and an echo of the input before any.
-        echoes = any(field.opening.match(text) for field in form.inputs)
-        mark = opening.search(text) if form.is_flat or echoes else opening.match(text)
-    answer = text[mark.end() :].strip() if mark else text
-    if mark and mark["bold"]:
-        answer = answer.replace("**", "", 1)
-    for ending in stop:
-        answer, found, _ = answer.partition(ending)
-        closed = closed or bool(found)
-    return rationale, answer.strip(), closed
+        if finals := [each for each in marks if "final" in each[0].lower()]:
+            return finals[-1]
+        # A base model's reply was cut where its next example begins, and a chat model's was not.
+        return marks[0] if marks and (len(marks) == 1 or self.mode != "chat") else None
+
+    def _label_after_echo(self, text: str) -> re.Match[str] | None:
+        """The answer's label, where the reply first repeats its input."""
+        if not any(field.opening.match(text) for field in self.form.inputs):
+            return None
+        mark = self._first.opening.search(text)
+        is_echo = mark and (self.mode != "chat" or self.request.endswith(text[: mark.end()]))
+        return mark if is_echo else None
+
+    def _may_be_echo(self, text: str) -> bool:
+        opens_as_input = any(field.opening.match(text) for field in self.form.inputs)
+        return opens_as_input and text in self.request
 
 
 def _before_next_example(form: Form, text: str) -> tuple[str, bool]:
@@ -103,45 +196,3 @@ def _before_next_example(form: Form, text: str) -> tuple[str, bool]:
         opens_paragraph = not line.strip() and position > 0
         position += len(line) + 1
     return text, False
-
-
-def _read(form: Form, answer: str) -> Any:
-    adapter = form.signature.output_adapter
-    if not form.is_flat:
-        return adapter.validate_python(form.outputs[0].codec.read(answer))
-    marks = _later_labels(form, answer)
-    if not marks and not answer.startswith('"') and re.search(r'\{\s*"', answer):
-        return read_json(answer, adapter, "{")
-    ends = [mark.start() for mark in marks.values()] + [len(answer)]
-    texts = {form.outputs[0].name: answer[: ends[0]]}
-    for (name, mark), end in zip(marks.items(), ends[1:], strict=True):
-        texts[name] = answer[mark.end() : end].strip().removesuffix("**" if mark["bold"] else "")
-    values = {}
-    for field in form.outputs:
-        if text := texts.get(field.name, "").strip():
-            try:
-                values[field.name] = field.codec.read(_unquoted(text))
-            except ValueError as error:
-                raise ValueError(f"{field.label}: {error}") from error
-    return adapter.validate_python(values, by_name=True)
-
-
-def _later_labels(form: Form, text: str) -> dict[str, re.Match[str]]:
-    """Where each field of a record but the first begins, in the order of the text."""
-    # An encoder-decoder model cannot write a new line.
-    patterns = {f.name: f.opening if "\n" in text else f.inline for f in form.outputs[1:]}
-    found = [(mark, name) for name, own in patterns.items() for mark in own.finditer(text)]
-    marks: dict[str, re.Match[str]] = {}
-    end = 0
-    for mark, name in sorted(found, key=lambda pair: (pair[0].start(), -pair[0].end())):
-        if mark.start() >= end:  # Not the "name:" within "Last name:".
-            end = mark.end()
-            marks.setdefault(name, mark)
-    return marks
-
-
-def _unquoted(text: str) -> str:
-    with contextlib.suppress(ValueError):
-        # Encoding refuses half of a surrogate pair, which no file could hold.
-        return str(json.loads(text)).encode().decode() if text.startswith('"') else text
-    return text

@@ -5,14 +5,22 @@ import enum
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from datetime import date, datetime
+from datetime import date, datetime, time
+from decimal import Decimal, InvalidOperation
 from fractions import Fraction
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+from promptflow_icl.template.schemas import DATE_PATTERN, TIME_PATTERN
+
+Number = TypeVar("Number", Fraction, Decimal)
 
 
 @dataclass(frozen=True)
 class Codec:
-    """The text form of a type. `read` raises a ValueError whose message is shown to the model."""
+    """The text form of a type. `read` raises a ValueError whose message is shown to the model.
+
+    What `read` gives has yet to be validated. A type has a `pattern`, a `schema`, or is free text.
+    """
 
     read: Callable[[str], Any]
     write: Callable[[Any], str] = str
@@ -44,7 +52,7 @@ def escape(text: str) -> str:
     return re.sub(r"[\\.^$*+?()\[\]{}|]", r"\\\g<0>", text).replace("\n", r"\n")
 
 
-def _bare(text: str) -> str:
+def undressed(text: str) -> str:
     """A short value without the dressing that models put around it."""
     text = text.strip()
     if lead_in := _LEAD_IN.match(text):
@@ -52,17 +60,17 @@ def _bare(text: str) -> str:
     return text.lstrip("*`\"'“‘ ").rstrip("*`\"'”’.! ")
 
 
-def _number(text: str) -> Fraction:
-    bare = _bare(text).replace("−", "-").lower()
+def _number(text: str, kind: Callable[[str], Number]) -> Number:
+    bare = undressed(text).replace("−", "-").lower()
     match = _NUMBER.fullmatch(bare) if len(bare) < 2 * _MAX_DIGITS else None
     if match and not _NOT_A_UNIT.fullmatch(match["unit"] or ""):
-        with contextlib.suppress(ValueError, ZeroDivisionError):
-            return Fraction(match["sign"] + match["number"].replace(",", ""))
+        with contextlib.suppress(ValueError, ZeroDivisionError, InvalidOperation):
+            return kind(match["sign"] + match["number"].replace(",", ""))
     raise ValueError("it must be a single number, in digits")
 
 
 def _read_int(text: str) -> int:
-    if (number := _number(text)).denominator != 1:
+    if (number := _number(text, Fraction)).denominator != 1:
         raise ValueError("it must be a whole number")
     if abs(number) >= 10**_MAX_DIGITS:
         raise ValueError("the number is too large")
@@ -71,21 +79,32 @@ def _read_int(text: str) -> int:
 
 def _read_float(text: str) -> float:
     try:
-        return float(_number(text))
+        return float(_number(text, Fraction))
     except OverflowError:
         raise ValueError("the number is too large") from None
 
 
 def _read_date(text: str) -> date:
-    plain = re.sub(r"(?<=\d)(?:st|nd|rd|th)\b|,", "", _bare(text))
+    plain = re.sub(r"(?<=\d)(?:st|nd|rd|th)\b|,", "", undressed(text))
     for layout in _DATE_FORMATS:
         with contextlib.suppress(ValueError):
             return datetime.strptime(plain, layout).date()
     raise ValueError("it must be a date, as YYYY-MM-DD")
 
 
+def _moment(kind: type[datetime] | type[time], layout: str, pattern: str) -> Codec:
+    def read(text: str) -> datetime | time:
+        # A date alone would be read as its midnight, and "1230" as half past twelve.
+        if ":" in (bare := undressed(text)):
+            with contextlib.suppress(ValueError):
+                return kind.fromisoformat(bare)
+        raise ValueError(f"it must be {layout}")
+
+    return Codec(read, kind.isoformat, layout, pattern)
+
+
 def _loose(text: str) -> str:
-    return " ".join(_bare(text).casefold().replace("_", " ").split())
+    return " ".join(undressed(text).casefold().replace("_", " ").split())
 
 
 def _choice(options: list[tuple[Any, list[str]]], words: Mapping[str, str]) -> Codec:
@@ -148,7 +167,14 @@ def scalar_codec(kind: Any, words: Mapping[str, str]) -> Codec | None:
         pattern = _NUMBER_PATTERN + "(/[0-9]{1,9}|[eE][-+]?[0-9]{1,3})?"
         return Codec(_read_float, hint="a number", pattern=pattern)
     if kind is date:
-        return Codec(_read_date, hint="a date, YYYY-MM-DD", pattern="[0-9]{4}-[0-9]{2}-[0-9]{2}")
+        return Codec(_read_date, hint="a date, YYYY-MM-DD", pattern=DATE_PATTERN)
+    if kind is Decimal:
+        return Codec(lambda text: _number(text, Decimal), hint="a number", pattern=_NUMBER_PATTERN)
+    if kind is datetime:
+        layout = "a date and time, YYYY-MM-DDTHH:MM"
+        return _moment(datetime, layout, f"{DATE_PATTERN}T{TIME_PATTERN}")
+    if kind is time:
+        return _moment(time, "a time, HH:MM", TIME_PATTERN)
     return None
 
 
@@ -168,3 +194,19 @@ def optional(codec: Codec) -> Codec:
         pattern=codec.pattern and f"{codec.pattern}|{nothing[0]}",
         choices=codec.choices and (*codec.choices, nothing[0]),
     )
+
+
+def read_leading_choice(codec: Codec, text: str) -> Any:
+    """The choice that opens a reply and is then explained, as in "Yes, the sum is right."
+
+    Nothing that follows on its line may name another choice, and no later line may be one.
+    """
+    first_line, _, later = text.partition("\n")
+    opening, *rest = re.split(r"[,.;:!]\**\s|\s[-–—(]|—", first_line, maxsplit=1)
+    value = codec.read(opening)
+    rest_of_line = " {} ".format(" ".join(re.findall(r"[\w+#]+", _loose("".join(rest)))))
+    later_lines = {_loose(line.rpartition(":")[2].lstrip("-• ")) for line in later.splitlines()}
+    for other in (_loose(word) for word in codec.choices or () if codec.read(word) != value):
+        if f" {other} " in rest_of_line or other in later_lines:
+            raise ValueError(f"it must be just {codec.hint}")
+    return value

@@ -1,197 +1,210 @@
-"""The text form of lists and nested models, and the choice of a codec for any output type."""
+"""The text form of lists and other JSON values, and the choice of a codec for any output type."""
 
 import ast
 import contextlib
-import functools
 import json
 import math
 import re
-import types
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Set
 from dataclasses import replace
-from typing import Annotated, Any, Union, get_args, get_origin
+from decimal import Decimal
+from typing import Any, get_args, get_origin
 
-from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import to_json
 
 from promptflow_icl.plain import plain
+from promptflow_icl.template.annotations import adapter_for, is_model, item_type, nested, unwrap
+from promptflow_icl.template.cited import Cited
+from promptflow_icl.template.json_reply import NoJson, find_json
 from promptflow_icl.template.scalars import Codec, optional, scalar_codec
+from promptflow_icl.template.schemas import branches, for_decoding, misplaced_key, untitled
+from promptflow_icl.template.values import for_prompt, parts_of
+
+__all__ = ["codec_for", "convert", "is_model", "quoted_list", "restored", "unwrap", "validated"]
 
 _BULLET = re.compile(r"[ \t]*(?:[-*•]|\d{1,4}[.)])[ \t]+(?=\S)")
-_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_QUOTED = r"""'(?:[^'\\\n]|\\[\\'"nrtxuU])*+'|"(?:[^"\\\n]|\\[\\'"nrtxuU])*+\""""
 _QUOTED_LIST = re.compile(rf"\[\s*+(?:(?:{_QUOTED})[\s,]*+)++\]")
-_MAX_JSON_STARTS = 20
 
 
-def unwrap(kind: Any) -> tuple[Any, bool]:
-    """The type without its Annotated marks and its `| None`, and whether it had the latter."""
-    if get_origin(kind) is Annotated:
-        return unwrap(get_args(kind)[0])
-    if get_origin(kind) in (Union, types.UnionType):
-        others = [part for part in get_args(kind) if part is not type(None)]
-        if len(others) == 1:
-            return unwrap(others[0])[0], True
-    return kind, False
+class JsonText(str):
+    """What a codec read, where it is to be validated as JSON and not as a Python value."""
 
 
-def is_model(kind: Any) -> bool:
-    return get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, BaseModel)
-
-
-def _json_spans(text: str, opener: str) -> Iterator[str]:
-    """The outermost JSON values that start with `opener`. No part of a broken one is a value."""
-    decoder, position = json.JSONDecoder(strict=False), 0
-    brackets = re.compile(r"[\[\]]" if opener == "[" else r"[{}]")
-    for _ in range(_MAX_JSON_STARTS):
-        if (start := text.find(opener, position)) < 0:
-            return
-        try:
-            value, position = decoder.raw_decode(text, start)
-            yield json.dumps(value)
-        except (ValueError, RecursionError):
-            depth, position = 0, len(text)
-            for bracket in brackets.finditer(text, start):
-                if not (depth := depth + (1 if bracket[0] == opener else -1)):
-                    position = bracket.end()
-                    break
-
-
-def read_json(text: str, adapter: TypeAdapter[Any], opener: str) -> Any:
-    """The first JSON value in the text that the adapter accepts."""
-    faults = []
-    for span in _json_spans(text, opener):
-        try:
-            return _finite(adapter.validate_json(span, by_name=True))
-        except ValueError as error:
-            faults.append(error)
-    raise faults[0] if faults else ValueError(f"it must be valid JSON that starts with {opener}")
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, float) and not math.isfinite(value):
+def validated(adapter: TypeAdapter[Any], read: Any, context: Any = None) -> Any:
+    """What a codec read, as the adapter's type. Each validator runs once."""
+    if isinstance(read, JsonText):
+        value = adapter.validate_json(str(read), by_name=True, context=context)
+    else:
+        value = adapter.validate_python(read, by_name=True, context=context)
+    if isinstance(read, JsonText | dict) and not all(map(_is_finite, parts_of(value))):
         raise ValueError("each number must be finite")
-    parts = vars(value) if isinstance(value, BaseModel) else value
-    if isinstance(parts, dict | list | tuple | set):
-        for part in parts.values() if isinstance(parts, dict) else parts:
-            _finite(part)
     return value
+
+
+def _is_finite(value: Any) -> bool:
+    return not isinstance(value, float) or math.isfinite(value)
+
+
+def codec_for(annotation: Any, words: Mapping[str, str]) -> Codec:
+    """The codec of an output type. Raises TypeError for a type that says nothing of its shape."""
+    kind, nullable = unwrap(annotation)
+    if kind in (Any, object, None, type(None)):
+        raise TypeError("name the type of value that the model is to write")
+    codec = Codec(str) if kind is Cited else scalar_codec(kind, words)
+    if codec is None:
+        item = unwrap(item_type(kind))
+        if scalar := scalar_codec(item[0], {}):
+            codec = _list_codec(annotation, optional(scalar) if item[1] else scalar)
+        else:
+            codec = _json_codec(annotation)
+    return optional(codec) if nullable else codec
+
+
+def _json_codec(annotation: Any) -> Codec:
+    kind = unwrap(annotation)[0]
+    adapter = adapter_for(kind)
+    schema, by_name = adapter.json_schema(), adapter.json_schema(by_alias=False)
+    types = [branch.get("type") for branch in branches(schema, schema)]
+    openers = "{" * ("object" in types) + "[" * ("array" in types)
+    may_be_text = "string" in types or None in types
+    has_decimals = any(part is Decimal for part in nested(kind))
+
+    def read(text: str) -> Any:
+        try:
+            data = find_json(text, openers, exact_decimals=has_decimals)
+        except NoJson:
+            if not may_be_text:
+                raise
+            data = text
+        key = misplaced_key(data, schema, schema)
+        if key is not None and misplaced_key(data, by_name, by_name) is not None:
+            raise ValueError(f"the key {key!r:.80} is not in the schema")
+        return JsonText(json.dumps(data))
+
+    def write(value: Any) -> str:
+        data = adapter.dump_python(value, mode="json", by_alias=True, round_trip=True)
+        return to_json(for_prompt(value, data, as_reply=True)).decode()
+
+    hint = "JSON with this schema: " + json.dumps(untitled(schema), ensure_ascii=False)
+    return Codec(read, write, hint, schema=for_decoding(adapter_for(annotation).json_schema()))
+
+
+def _list_codec(annotation: Any, item: Codec) -> Codec:
+    """A list of one-line values, which may come as bullets too."""
+    as_json = _json_codec(annotation)
+
+    def read(text: str) -> Any:
+        if quoted := quoted_list(text):
+            text = json.dumps(quoted)
+        if not text.startswith("[") and (bullets := _bullets(text)):
+            return [item.read(bullet) for bullet in bullets]
+        if not re.search(r"(?m)(?:^|:)[ \t`]{0,20}\[", text):
+            # Brackets in the middle of a sentence are a citation, not the list.
+            raise ValueError("it must be a JSON array")
+        if not item.choices:
+            return as_json.read(text)
+        return [item.read(str(each)) for each in find_json(text, "[")]
+
+    def write_words(value: Any) -> str:
+        words = list(map(item.write, value))
+        return json.dumps(sorted(words) if isinstance(value, Set) else words, ensure_ascii=False)
+
+    hint = "a JSON array" + (f", each item {item.hint}" if item.hint else " of strings")
+    if not item.choices:
+        return replace(as_json, read=read, hint=hint)
+    # Choices go by their words, which are not their JSON values: an Enum's may be numbers.
+    schema: dict[str, Any] = {"type": "array", "items": {"enum": list(item.choices)}}
+    if unwrap(annotation)[1]:
+        schema = {"anyOf": [schema, {"type": "null"}]}
+    return Codec(read, write_words, hint, schema=schema)
 
 
 def quoted_list(text: str) -> list[str] | None:
     """The strings of a list as JSON, Python or NumPy writes it; None for any other text."""
-    if _QUOTED_LIST.fullmatch(text := text.strip()):
-        with contextlib.suppress(ValueError):
-            return list(json.loads(text))
-        with contextlib.suppress(ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):
+    if (text := text.strip()).startswith("["):
+        with contextlib.suppress(ValueError, RecursionError):
+            items = json.loads(text)
+            return items if items and all(isinstance(item, str) for item in items) else None
+    if _QUOTED_LIST.fullmatch(text):
+        with contextlib.suppress(ValueError, SyntaxError):
             return [ast.literal_eval(item) for item in re.findall(_QUOTED, text)]
     return None
 
 
 def _bullets(text: str) -> list[str]:
+    """The items of the reply's one list. A sentence may come before it and after it."""
     items: list[list[str]] = []
+    has_ended, indent = False, None
     for line in text.splitlines():
         if bullet := _BULLET.match(line):
+            depth = len(line) - len(line.lstrip())
+            if has_ended or indent not in (None, depth):
+                raise ValueError("it must be one list, as a JSON array")
             items.append([line[bullet.end() :].strip()])
-        elif items and line[:1].isspace():
+            indent = depth
+        elif items and line[:1].isspace() and not has_ended:
             items[-1].append(line.strip())
+        elif items and line.strip():
+            has_ended = True
     return [" ".join(item).strip() for item in items]
 
 
-def _json_codec(kind: Any, item: Codec | None) -> Codec:
-    """A list, or a model. A list of scalars, read by `item`, may come as bullets too."""
-    adapter: TypeAdapter[Any] = TypeAdapter(kind)
-    opener = "[" if get_origin(kind) is list else "{"
+def convert(value: Any, annotation: Any, context: Any = None, *, split_text: bool = True) -> Any:
+    """A value from a file, as the type. Files hold much as text: "Positive", "1,234", JSON.
 
-    def read(text: str) -> Any:
-        if item and (quoted := quoted_list(text)):
-            text = json.dumps(quoted)
-        if item and not text.startswith("[") and (bullets := _bullets(text)):
-            return [item.read(bullet) for bullet in bullets]
-        if item and not re.search(r"(?m)(?:^|:)[ \t`]{0,20}\[", text):
-            # Brackets in the middle of a sentence are a citation, not the list.
-            raise ValueError("it must be a JSON array")
-        if item and item.choices:
-            return [item.read(str(each)) for each in read_json(text, _adapter(list), opener)]
-        return read_json(text, adapter, opener)
-
-    def write(value: Any) -> str:
-        if item and item.choices:
-            return json.dumps(list(map(item.write, value)), ensure_ascii=False)
-        return adapter.dump_json(value, by_alias=True, round_trip=True).decode()
-
-    if item:
-        hint = "a JSON array" + (f", each item {item.hint}" if item.hint else " of strings")
-    else:
-        hint = "JSON with this schema: " + json.dumps(_untitled(adapter.json_schema()))
-    # Choices go by their words, which are not their JSON values: an Enum's may be numbers.
-    words = item and item.choices and {"type": "array", "items": {"enum": list(item.choices)}}
-    return Codec(read, write, hint, schema=words or None)
-
-
-def _untitled(schema: Any) -> Any:
-    """Titles repeat the names beside them, and cost tokens."""
-    if isinstance(schema, list):
-        return [_untitled(part) for part in schema]
-    if not isinstance(schema, dict):
-        return schema
-    return {k: _untitled(v) for k, v in schema.items() if k != "title" or isinstance(v, dict)}
-
-
-def codec_for(annotation: Any, words: Mapping[str, str]) -> Codec:
-    """The codec of an output type. Raises TypeError for a type that no model can write."""
-    kind, nullable = unwrap(annotation)
-    if (codec := scalar_codec(kind, words)) is None:
-        if get_origin(kind) is list and get_args(kind):
-            item = codec_for(get_args(kind)[0], {})
-            codec = _json_codec(kind, None if item.schema else item)
-        elif is_model(kind):
-            codec = _json_codec(kind, None)
-        else:
-            raise TypeError(
-                "use str, int, float, bool, Literal, Enum, date, a pydantic model, "
-                "or a list or optional of those"
-            )
-        schema = codec.schema and (
-            {"anyOf": [codec.schema, {"type": "null"}]} if nullable else codec.schema
-        )
-        codec = replace(codec, schema=schema or TypeAdapter(annotation).json_schema())
-    return optional(codec) if nullable else codec
-
-
-def convert(value: Any, annotation: Any) -> Any:
-    """A value from a file, as the type. Files hold much as text: "Positive", "1,234", JSON."""
+    A cell such as `billing,bug` is a list. Free text is split only with `split_text`.
+    """
     kind = unwrap(annotation)[0]
     if kind is Any:
         return value
     if kind is str and type(value) in (int, float):
         value = str(value)
     try:
-        adapter = _adapter(annotation)
+        adapter = adapter_for(annotation)
     except PydanticUserError:  # A program may take any type, and checks it itself.
         return value
     try:
-        return adapter.validate_python(value, by_name=True, strict=False)
+        return adapter.validate_python(value, by_name=True, strict=False, context=context)
     except ValidationError:
         if not isinstance(value, str | int):
             raise
         try:
-            read = codec_for(annotation, {}).read
-        except TypeError:
-            return adapter.validate_json(str(value))
-        return adapter.validate_python(read(str(value)))
+            codec = codec_for(annotation, {})
+        except (TypeError, PydanticUserError):
+            return adapter.validate_json(str(value), context=context)
+    text, item = str(value).strip(), scalar_codec(unwrap(item_type(kind))[0], {})
+    try:
+        read = codec.read(text)
+    except ValueError:
+        if not item or text.startswith("[") or not (split_text or item.pattern):
+            raise
+        read = _cell_items(text, item)
+    return validated(adapter, read, context)
 
 
-def restored(data: Any, annotation: Any) -> Any:
+def _cell_items(cell: str, item: Codec) -> list[Any]:
+    separator = next((mark for mark in "\n;|," if mark in cell), ",")
+    with contextlib.suppress(ValueError):
+        if item.choices:  # A label may hold a comma itself.
+            return [item.read(cell)]
+    if separator == "," and not item.choices and item.pattern and re.search(r"\d,\d{3}\b", cell):
+        raise ValueError(f"{cell!r:.60} could be one number or several; write a JSON array")
+    return [item.read(part.strip()) for part in cell.split(separator) if part.strip()]
+
+
+def restored(data: Any, annotation: Any, context: Any = None) -> Any:
     """Saved data, with its models as they were. Run a second time, a validator may change one."""
     kind = unwrap(annotation)[0]
-    if get_origin(kind) is list and get_args(kind) and isinstance(data, list):
-        return [restored(item, get_args(kind)[0]) for item in data]
+    if (item := item_type(kind)) and isinstance(data, list):
+        return [restored(each, item, context) for each in data]
     if get_origin(kind) is dict and get_args(kind) and isinstance(data, dict):
-        return {key: restored(item, get_args(kind)[1]) for key, item in data.items()}
+        return {key: restored(each, get_args(kind)[1], context) for key, each in data.items()}
     if not (is_model(kind) and isinstance(data, dict)):
         return data
     try:
-        if plain(value := convert(data, kind), round_trip=True) == data:
+        if plain(value := convert(data, kind, context), round_trip=True) == data:
             return value
     except ValidationError as error:
         # A field with exclude=True is saved only where a prompt shows it.
@@ -204,11 +217,8 @@ def restored(data: Any, annotation: Any) -> Any:
     }
     if data.keys() != fields.keys():
         return data
-    return kind.model_construct(
-        **{name: convert(restored(data[key], k), k) for key, (name, k) in fields.items()}
-    )
-
-
-@functools.lru_cache(256)
-def _adapter(annotation: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(annotation)
+    values = {
+        name: convert(restored(data[key], own, context), own, context)
+        for key, (name, own) in fields.items()
+    }
+    return kind.model_construct(**values)

@@ -170,7 +170,7 @@ def _calls(root: Trace, mode: Mode) -> Iterator[dict[str, Any]]:
             form = trace.source.predictor.form
             inputs, reason = {**form.signature.defaults, **trace.inputs}, bool(trace.rationale)
             prompt = render(form, mode, inputs, (), instructions=form.instructions, reason=reason)
-            reply = write_reply(form, trace.value, trace.rationale)
+            reply = write_reply(form, trace.value, trace.rationale, mode=mode)
             if prompt.messages:
                 turns = (*prompt.messages, Message("assistant", reply))
                 yield {

@@ -139,7 +139,7 @@ def test_ctrl_c_ends_a_process_whose_calls_hang():
 @pytest.mark.parametrize(
     ("strategy", "written"),
     [
-        (lambda step: step, "Answer: On the Seine.\n\nIn France.\n\nQuestion: Next?"),
+        (lambda step: step, "Answer: On the Seine.\n\nIn France."),
         (lambda step: step, "<think>Hm.</think>On the Seine.\n\nIn France."),
         (lambda step: step, "Answer: Lyon? No.</think>On the Seine.\n\nIn France."),
         (icl.chain_of_thought(), "Maps say so.\n**Answer:** On the Seine.\n\nIn France."),

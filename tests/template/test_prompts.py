@@ -1,6 +1,7 @@
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import pytest
 from pydantic import Field
@@ -97,7 +98,6 @@ def test_swapped_label_words_are_read_as_the_template_says():
         ('version = "one"', "no valid format version"),
         ("version = " + "1" * 3000, "no valid format version"),
         ('labels = { output = "a\\rb" }', "must be one line"),
-        ('labels = { output = "a</think>" }', "no <think> tag"),
         ("x" * 5000 + " = 1", r"unknown key 'x{80}'"),
         ("[[demos]]\noutput = 0x" + "f" * 5000, "not valid TOML"),
         ("a." * 100_000 + "a = 1", "nested too deeply"),
@@ -124,7 +124,7 @@ def test_a_template_is_text_and_never_code():
     assert text in str(prompt_of(returning(str, template=icl.Template(text)), "Why?"))
 
 
-@pytest.mark.parametrize("kind", [dict[str, int], int | str, bytes, list, set[int], None, object])
+@pytest.mark.parametrize("kind", [None, object, Any, Callable[[], int]])
 def test_an_unsupported_result_type_is_refused_at_definition(kind):
     with pytest.raises(icl.DefinitionError, match=r"unsupported type .* for its result"):
         returning(kind)
@@ -136,7 +136,6 @@ def test_a_signature_that_cannot_work_is_refused_at_definition():
     def untyped(question) -> str: ...
     def opaque(thing: Opaque) -> str: ...
     def loose(*texts: str) -> str: ...
-    async def awaited(question: str) -> str: ...
     def with_body(question: str) -> str:
         return "Paris"
 
@@ -144,7 +143,6 @@ def test_a_signature_that_cannot_work_is_refused_at_definition():
         (untyped, "annotation for 'question'"),
         (opaque, "unsupported type Opaque for 'thing'"),
         (loose, "Give each input a name"),
-        (awaited, "plain def"),
         (with_body, "icl.program"),
     ]:
         with pytest.raises(icl.DefinitionError, match=message):

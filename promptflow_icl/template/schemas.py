@@ -1,0 +1,91 @@
+"""A type's JSON Schema as a prompt shows it, and as decoding is held to it."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+_SUBSCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
+_NAMED_SUBSCHEMAS = ("properties", "$defs")
+# What gives a value its shape. Bounds and lengths are left to validation: a grammar would meet
+# them by cutting 10 to 1, or a sentence in mid-word.
+_ENFORCED = {"type", "enum", "const", "required", "minItems", "maxItems", "$ref"}
+_ENFORCED |= {*_SUBSCHEMAS, *_NAMED_SUBSCHEMAS}
+DATE_PATTERN = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
+TIME_PATTERN = r"[0-9]{2}:[0-9]{2}(:[0-9]{2}([.][0-9]{1,6})?)?(Z|[-+][0-9]{2}:[0-9]{2})?"
+# JSON Schema's own formats demand a time zone, which the model would have to make up.
+_FORMATS = {"date": DATE_PATTERN, "time": TIME_PATTERN}
+_FORMATS["date-time"] = f"{DATE_PATTERN}T{TIME_PATTERN}"
+
+
+def untitled(schema: Any) -> Any:
+    """Titles repeat the names beside them, and cost tokens."""
+    return _rewritten(schema, lambda part: {k: v for k, v in part.items() if k != "title"})
+
+
+def for_decoding(schema: Any) -> Any:
+    """The part of a schema that every server's grammar engine can enforce."""
+    return _rewritten(schema, _enforced)
+
+
+def _enforced(schema: dict[str, Any]) -> dict[str, Any]:
+    kept = {key.replace("oneOf", "anyOf"): part for key, part in schema.items() if key in _ENFORCED}
+    if "properties" in kept:
+        kept.setdefault("additionalProperties", False)
+    if schema.get("format") in _FORMATS:
+        kept["pattern"] = f"^{_FORMATS[schema['format']]}$"
+    elif re.fullmatch(r"\^[^\\?]*\$", schema.get("pattern", "")):
+        # Engines differ on patterns that are unanchored, look ahead, or use classes such as \d.
+        kept["pattern"] = schema["pattern"]
+    return kept
+
+
+def _rewritten(schema: Any, rewrite: Callable[[dict[str, Any]], dict[str, Any]]) -> Any:
+    if isinstance(schema, list):
+        return [_rewritten(part, rewrite) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    schema = dict(rewrite(schema))
+    for key in schema:
+        if key in _SUBSCHEMAS:
+            schema[key] = _rewritten(schema[key], rewrite)
+        elif key in _NAMED_SUBSCHEMAS:
+            schema[key] = {name: _rewritten(part, rewrite) for name, part in schema[key].items()}
+    return schema
+
+
+def branches(schema: Any, root: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """The alternatives that a schema allows, with references and unions opened."""
+    if not isinstance(schema, Mapping):
+        return [{}]
+    if "$ref" in schema:
+        return branches(root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2]), root)
+    parts = schema.get("anyOf") or schema.get("oneOf")
+    return [branch for part in parts for branch in branches(part, root)] if parts else [schema]
+
+
+def misplaced_key(data: Any, schema: Any, root: Mapping[str, Any]) -> str | None:
+    """An unknown key in an object that also lacks a known one.
+
+    Pydantic would ignore the one and give the other its default, and so lose what the model wrote.
+    """
+    if not isinstance(data, dict | list):
+        return None
+    kind = "object" if isinstance(data, dict) else "array"
+    fitting = [branch for branch in branches(schema, root) if branch.get("type", kind) == kind]
+    keys = [_misplaced_in_branch(data, branch, root) for branch in fitting]
+    return keys[0] if keys and None not in keys else None
+
+
+def _misplaced_in_branch(
+    data: dict[str, Any] | list[Any], schema: Mapping[str, Any], root: Mapping[str, Any]
+) -> str | None:
+    if isinstance(data, list):
+        schemas = [*schema.get("prefixItems", ()), *[schema.get("items")] * len(data)]
+        parts = list(zip(data, schemas, strict=False))
+    else:
+        known, others = schema.get("properties", {}), schema.get("additionalProperties")
+        if not others and data.keys() - known.keys() and known.keys() - data.keys():
+            return next(key for key in data if key not in known)
+        parts = [(part, known.get(key, others)) for key, part in data.items()]
+    keys = (misplaced_key(part, own, root) for part, own in parts if own)
+    return next((key for key in keys if key is not None), None)

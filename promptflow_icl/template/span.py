@@ -1,0 +1,129 @@
+"""Text that must be copied from an input."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler, SecretStr, ValidationInfo
+from pydantic.json_schema import JsonSchemaValue
+from pydantic_core import CoreSchema, core_schema
+
+from promptflow_icl.checks import check_count
+from promptflow_icl.errors import DefinitionError
+from promptflow_icl.template.context import ValidationContext
+from promptflow_icl.template.scalars import undressed
+from promptflow_icl.types import Message
+
+# Thai, Lao, Burmese, Khmer, Japanese and Chinese put no space between words.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
+_LETTER = rf"[^\W{_UNSPACED}]"
+_PUNCTUATION = ".,;:!?\"'“”‘’()[]*。，、；：！？「」"
+_CLAUSE_END = re.compile(r"(?<=\w\w[.!?])\s+|(?<=[;:)])\s+|\s+(?=\()|[\n。！？；]")
+# A server compiles the candidates into a grammar for each request, so they are kept few.
+_MOST_CANDIDATES, _CANDIDATE_WORDS = 400, 8
+
+
+@dataclass(frozen=True)
+class Span:
+    """Marks text as copied from the parameter `source`, or as one of the words in `also`.
+
+    Write it as `Annotated[str, Span("context", also=("yes", "no"))]`. The value is spelt as the
+    source spells it.
+    """
+
+    source: str = "context"
+    also: Sequence[str] = ()
+    max_words: int | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.also, str) or not all(word.strip() for word in self.also):
+            raise DefinitionError(f"Span's also= takes a tuple of words, not {self.also!r}.")
+        if self.max_words is not None:
+            check_count("max_words", self.max_words)
+        object.__setattr__(self, "also", tuple(self.also))
+
+    @property
+    def description(self) -> str:
+        length = f" of at most {self.max_words} words" if self.max_words else ""
+        phrase = f"a phrase{length} copied word for word from the {self.source.replace('_', ' ')}"
+        return ", or ".join([phrase, *self.also])
+
+    def find(self, answer: str, inputs: Mapping[str, Any]) -> str:
+        """The answer as the source spells it. Raises ValueError if it is not there."""
+        bare = undressed(answer)
+        also = {word.casefold(): word for word in self.also}
+        if bare.casefold() in also:
+            return also[bare.casefold()]
+        # A last full stop belongs to "U.S.", and not to "Paris."
+        is_abbreviation = re.search(r"\.[^\W\d]$", bare) and f"{bare}." in answer
+        texts = self._texts(inputs)
+        for phrase in (*([f"{bare}."] if is_abbreviation else []), bare, answer.strip()):
+            if self._is_short(phrase) and (found := _search(phrase, texts)):
+                return found
+        # "Yes, both are." has given its answer by the first comma.
+        opening, *rest = re.split(r"[,.;:!]\s", bare.casefold(), maxsplit=1)
+        word = also.pop(undressed(opening), None)
+        if word and rest and also.keys().isdisjoint(_keys(rest[0])):
+            return word
+        raise ValueError(f"it must be {self.description}")
+
+    def candidates(self, attempt: str, inputs: Mapping[str, Any]) -> tuple[str, ...]:
+        """The spans to choose from, after a reply that was none: those nearest to its words."""
+        said = set(_keys(attempt))
+        clauses = [part for text in self._texts(inputs) for part in _CLAUSE_END.split(text)]
+        clauses.sort(key=lambda clause: -sum(map(len, said.intersection(_keys(clause)))))
+        nearest = [span for clause in clauses[:20] for span in self._phrases(clause[:2000])]
+        nearest.sort(key=lambda span: not said.issuperset(_keys(span)))
+        return tuple(dict.fromkeys([*self.also, *nearest]))[:_MOST_CANDIDATES]
+
+    def _phrases(self, clause: str) -> Iterator[str]:
+        words = list(_WORD.finditer(clause))
+        for length in range(1, min(self.max_words or _CANDIDATE_WORDS, _CANDIDATE_WORDS) + 1):
+            for first, last in zip(words, words[length - 1 :], strict=False):
+                if phrase := clause[first.start() : last.end()].strip(_PUNCTUATION + " "):
+                    yield phrase
+
+    def _is_short(self, phrase: str) -> bool:
+        return self.max_words is None or len(phrase.split()) <= self.max_words
+
+    def _texts(self, inputs: Mapping[str, Any]) -> list[str]:
+        value = inputs.get(self.source) or ()
+        if isinstance(value, SecretStr):
+            return [value.get_secret_value()]
+        items = value if isinstance(value, list | tuple) else [value]
+        return [item.content if isinstance(item, Message) else str(item) for item in items]
+
+    def __get_pydantic_core_schema__(
+        self, source: Any, handler: GetCoreSchemaHandler
+    ) -> CoreSchema:
+        def check(value: Any, info: ValidationInfo) -> Any:
+            is_reply = isinstance(info.context, ValidationContext) and info.context.is_reply
+            return self.find(value, info.context) if is_reply and isinstance(value, str) else value
+
+        return core_schema.with_info_after_validator_function(check, handler(source))
+
+    def __get_pydantic_json_schema__(
+        self, schema: CoreSchema, handler: GetJsonSchemaHandler
+    ) -> JsonSchemaValue:
+        return {"description": self.description, **handler(schema)}
+
+
+def _search(phrase: str, texts: Sequence[str]) -> str | None:
+    """The phrase as whole words of one of the texts, in any case and with any spacing."""
+    if not phrase or len(phrase) > 2 * max(map(len, texts), default=0):
+        return None
+    pattern = r"\s+".join(re.sub("['’]", "['’]", re.escape(word)) for word in phrase.split())
+    # Neither "art" in "party", nor "500" in "1,500".
+    before = rf"(?<!{_LETTER})(?<!\d[.,](?=\d))" if re.match(_LETTER, phrase) else ""
+    after = rf"(?!{_LETTER})(?!(?<=\d)[.,]\d)" if re.match(_LETTER, phrase[-1]) else ""
+    for flags in (re.NOFLAG, re.IGNORECASE):
+        for text in texts:
+            if found := re.search(before + pattern + after, text, flags):
+                return found[0]
+    return None
+
+
+def _keys(text: str) -> list[str]:
+    return [word.strip(_PUNCTUATION) for word in _WORD.findall(text.casefold())]
