@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from promptflow_icl.documents import ocr
 from promptflow_icl.documents.chunk import Chunk, Skipped
 from promptflow_icl.documents.chunking import Fit
 from promptflow_icl.documents.sources import SourceFile, format_of
@@ -16,11 +17,13 @@ from promptflow_icl.errors import DataError, needs_extra
 from promptflow_icl.files import naming
 from promptflow_icl.tabular.records import BadRow, read_records
 
-# An index records this, and reads its files again when it changes. Raise it whenever the same
-# file would give other chunks.
-READERS_VERSION = 2
-
+_VERSION = 2  # Raise it whenever the same file would give other chunks.
 _LOSSES_NAMED = 10
+
+
+def readers_version() -> str:
+    """An index records this, and reads its files again when it changes."""
+    return f"{_VERSION}+ocr:{languages}" if (languages := ocr.languages()) else str(_VERSION)
 
 
 @contextmanager
