@@ -1,15 +1,16 @@
 """`icl eval`, `icl compare` and `icl report`."""
 
 import contextlib
+import functools
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from promptflow_icl.cli.flags import (
     ColumnFlag,
-    ConcurrencyFlag,
     JsonFlag,
     LimitFlag,
     LMFlag,
@@ -18,6 +19,8 @@ from promptflow_icl.cli.flags import (
     RayFlag,
     RunFlag,
     SeedFlag,
+    ThinkingFlag,
+    TimeoutFlag,
     columns_of,
     listed,
     new_run,
@@ -26,13 +29,19 @@ from promptflow_icl.cli.models import needs_model, open_lm
 from promptflow_icl.cli.output import err, out, print_json
 from promptflow_icl.cli.results import conclude, optimized, print_columns
 from promptflow_icl.cli.targets import METRICS, load_metric, load_program
-from promptflow_icl.core.scope import using
-from promptflow_icl.core.threads import DEFAULT_CONCURRENCY
+from promptflow_icl.core.awaiting import resolved
+from promptflow_icl.core.scope import configure, configured, using, within
 from promptflow_icl.datasets.examples import load_examples
 from promptflow_icl.evaluation import compare as comparing
 from promptflow_icl.evaluation.evaluate import evaluate
-from promptflow_icl.evaluation.metrics import check_labels, usual_metrics
-from promptflow_icl.evaluation.report import write_report
+from promptflow_icl.evaluation.metrics import Metric, check_labels, usual_metrics
+from promptflow_icl.evaluation.report import (
+    methods_in,
+    report_comparison,
+    report_methods,
+    report_run,
+)
+from promptflow_icl.types import LM
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder that --out wrote.")]
 
@@ -54,7 +63,11 @@ def evaluate_program(
     load: LoadFlag = None,
     seed: SeedFlag = 0,
     lm: LMFlag = None,
-    concurrency: ConcurrencyFlag = DEFAULT_CONCURRENCY,
+    timeout: TimeoutFlag = None,
+    thinking: ThinkingFlag = None,
+    concurrency: Annotated[
+        int | None, typer.Option(min=1, help="Examples at once. Default: as the model allows.")
+    ] = None,
     ray: RayFlag = None,
     folder: RunFlag = None,
     as_json: JsonFlag = False,
@@ -76,8 +89,15 @@ def evaluate_program(
         pool = load_examples(train, program, columns=columns) if train else []
         folder = folder or new_run(program.name)
         # The file may have configured a model, or given each step its own.
-        model = open_lm(lm, at_once=concurrency)[0] if lm or needs_model(program) else None
-        with using(model, seed=seed):
+        model = None
+        if lm or needs_model(program):
+            model, _ = open_lm(lm, at_once=concurrency or 0, timeout=timeout, thinking=thinking)
+        elif (timeout, thinking) != (None, None):
+            raise typer.BadParameter(
+                "--timeout and --thinking need --lm here, since the file sets its own model."
+            )
+        metrics = {name: _with_own_judge(each) for name, each in metrics.items()}
+        with _also_in_threads(model), using(model, seed=seed, override=bool(lm)):
             program = optimized(program, pool, next(iter(metrics.values())), seconds, folder, seed)
             result = evaluate(
                 program, examples, metrics, out=folder, concurrency=concurrency, ray=ray
@@ -85,36 +105,84 @@ def evaluate_program(
     if as_json:
         print_json({**result.figures(), "out": str(folder)})
     else:
-        print_columns({program.name: result.cells()})
+        print_columns({program.name: result.cells() | result.cells_by_model()})
         err.print(f"To see each example: icl report {folder}")
     conclude({program.name: result})
 
 
-def compare(before: RunFolder, after: RunFolder, as_json: JsonFlag = False) -> None:
+def _with_own_judge(metric: Metric) -> Metric:
+    """--lm names the model under test, which must not take the place of one that judges it."""
+    if metric in METRICS.values():
+        return metric
+
+    @functools.wraps(metric, updated=())
+    def judge(*args: Any, **kwargs: Any) -> float:
+        with within(override=None):
+            return resolved(metric(*args, **kwargs))
+
+    return judge
+
+
+@contextlib.contextmanager
+def _also_in_threads(model: LM | None) -> Iterator[None]:
+    """A thread that the program starts itself does not inherit `using`."""
+    earlier = configured()
+    configure(model or earlier)
+    try:
+        yield
+    finally:
+        configure(earlier)
+
+
+def compare(
+    before: RunFolder,
+    after: RunFolder,
+    html: Annotated[bool, typer.Option("--html", help="Also write both side by side.")] = False,
+    path: Annotated[
+        Path | None, typer.Option("--out", help="The HTML file. Default: in the second run.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
     """Show how much the second run gains over the first, on the examples that they share.
 
-    Example: icl compare runs/answer-1 runs/answer-2
+    Example: icl compare runs/answer-1 runs/answer-2 --html
     """
-    found = comparing.compare(before, after)
-    if found.unpaired:
-        err.print(f"Left out: {found.unpaired} examples that only one of the runs has.")
-    if as_json:
-        print_json(found.figures())
+    if html or path:
+        written, found = report_comparison(before, after, path)
     else:
-        out.print(found)
+        written, found = None, comparing.compare(before, after)
+    if as_json:
+        print_json(found.figures() | ({"report": str(written)} if written else {}))
+        return
+    out.print(found)
+    if written:
+        out.print(f"Open {written} in a browser.", soft_wrap=True)
 
 
 def report(
-    run: RunFolder,
+    run: Annotated[
+        Path, typer.Argument(metavar="RUN", help="A folder that --out wrote, or a folder of such.")
+    ],
     path: Annotated[Path | None, typer.Option("--out", help="Default: RUN/report.html.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Write one HTML file with a run's scores, failures and traces.
 
+    For a folder of runs, it plots their scores against their tokens.
+
     Example: icl report runs/answer-1
     """
-    written = write_report(run, path)
+    figures: dict[str, Any]
+    if methods_in(run):
+        written, results = report_methods(run, path)
+        figures = {"runs": {name: result.figures() for name, result in results.items()}}
+    else:
+        written, result = report_run(run, path)
+        results, figures = {str(run): result}, result.figures()
+    for name, result in results.items():
+        if result.is_partial:
+            err.print(result.unfinished(name), style="yellow")
     if as_json:
-        print_json({"report": str(written)})
+        print_json({"report": str(written), **figures})
     else:
         out.print(f"Open {written} in a browser.", soft_wrap=True)

@@ -1,40 +1,47 @@
 """The paired difference between two runs."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from rich.console import Group
 from rich.text import Text
 
 from promptflow_icl.display import Shown, table
 from promptflow_icl.errors import DataError
-from promptflow_icl.evaluation.folder import Record, read_settings
+from promptflow_icl.evaluation.folder import Record
 from promptflow_icl.evaluation.pooled import POOLED
 from promptflow_icl.evaluation.result import Evaluation, open_evaluation, summarise_records
-from promptflow_icl.evaluation.scores import Score, difference
+from promptflow_icl.evaluation.scores import Score, difference, scale_of
 from promptflow_icl.files import PathLike
 from promptflow_icl.template.render import show
 
-_SHOWN = 10
+# An example's record before, and after.
+Pair: TypeAlias = tuple[Record, Record]
+
+_ROWS_SHOWN, _CHARACTERS_SHOWN = 10, 100
 
 
 @dataclass(frozen=True)
 class Change:
-    """An example on which the first metric differs."""
+    """An example on which a metric differs."""
 
     id: str
     inputs: Any
     expected: Any
     before: Any
     after: Any
+    # That of the first metric that differs.
     gain: float
+    # For each metric that differs.
+    gains: dict[str, float]
 
     def cells(self) -> list[str]:
-        asked = min(map(show, self.inputs.values()), key=len, default="")
-        values = asked, self.expected, self.before, self.after
-        return [f"{self.gain:+.0f}", *(show(value)[:100] for value in values)]
+        gains = "\n".join(f"{gain:+.0f} {name}" for name, gain in self.gains.items())
+        inputs = "\n".join(f"{name}: {_shortened(value)}" for name, value in self.inputs.items())
+        return [self.id, gains, inputs, *map(_shortened, (self.expected, self.before, self.after))]
 
 
 @dataclass(frozen=True)
@@ -44,93 +51,204 @@ class Comparison(Shown):
     before: Evaluation
     after: Evaluation
     gains: dict[str, Score]
+    # On the examples that failed in neither run. Empty if there are none.
+    gains_without_failures: dict[str, Score]
     # Largest loss first.
     changes: list[Change]
     unpaired: int
     names: tuple[str, str]
+    # What limits the comparison, such as a run that has not finished.
+    caveats: list[str]
+    pairs: list[Pair] = field(repr=False)
 
     def figures(self) -> dict[str, Any]:
         """What `--json` prints."""
+        without = self.gains_without_failures
         return {
             "before": self.before.figures(),
             "after": self.after.figures(),
             "difference": {name: asdict(gain) for name, gain in self.gains.items()},
+            "difference_without_failures": {name: asdict(gain) for name, gain in without.items()},
             "changed": [asdict(change) for change in self.changes],
             "unpaired": self.unpaired,
+            "caveats": self.caveats,
         }
 
-    def __rich__(self) -> Group:
+    def verdicts(self) -> list[str]:
+        """For each metric: how many examples moved, and whether the difference is real."""
+        failed = sum(map(_has_failure, self.pairs))
+        verdicts = []
+        for name, gain in self.gains.items():
+            moves = [change.gains[name] for change in self.changes if name in change.gains]
+            better, others = sum(move > 0 for move in moves), self.gains_without_failures.get(name)
+            if gain.low <= 0 <= gain.high:
+                verdict = "is within the noise"
+            elif others and (others.low > 0 if gain.mean > 0 else others.high < 0):
+                verdict = "is clear of the noise"
+            else:
+                verdict = f"rests on the {failed:,} examples that failed"
+                verdict += f": without them it is {others:+}" if others else ""
+            verdicts.append(
+                f"{name}: of {len(self.pairs):,} examples, {better:,} got better and "
+                f"{len(moves) - better:,} worse. The difference {verdict}."
+            )
+        return verdicts
+
+    def summary(self) -> list[list[str]]:
+        """The rows of a table: a heading, both runs' figures, and any gain."""
         runs = self.before, self.after
-        scores = [
+        rows = [
             [name, *(f"{run.scores[name].mean:.1f}" for run in runs), f"{gain:+}"]
             for name, gain in self.gains.items()
         ]
-        for heading in ("Failed", "Tokens each", "Seconds each"):
-            scores.append([heading, *(run.cells()[heading] for run in runs)])
-        name, gain = next(iter(self.gains.items()))
-        better = [change for change in reversed(self.changes) if change.gain > 0]
-        worse = [change for change in self.changes if change.gain < 0]
-        verdict = (
-            f"Of {self.before.n} examples, {len(better)} got better and {len(worse)} worse. The "
-            f"difference in {name} is {'within' if gain.low <= 0 <= gain.high else 'clear of'} "
-            "the noise."
-        )
-        changed = [change.cells() for change in (*worse[:_SHOWN], *better[:_SHOWN])]
-        return Group(
-            table(["", *self.names, "Gain (95% interval)"], scores),
-            Text(verdict),
-            *([table(["", "Input", "Expected", "Before", "After"], changed)] if changed else []),
-        )
+        costs = ("Failed", "Tokens each", "Seconds each")
+        return rows + [[heading, *(run.cells()[heading] for run in runs), ""] for heading in costs]
+
+    def __rich__(self) -> Group:
+        parts: list[Any] = [table(["", *self.names, "Gain (95% interval)"], self.summary())]
+        parts += [Text(caveat, "yellow") for caveat in self.caveats]
+        parts += map(Text, self.verdicts())
+        worse = [change for change in self.changes if change.gain < 0][:_ROWS_SHOWN]
+        better = [change for change in reversed(self.changes) if change.gain > 0][:_ROWS_SHOWN]
+        if shown := [change.cells() for change in (*worse, *better)]:
+            parts.append(table(["Id", "Gain", "Inputs", "Expected", "Before", "After"], shown))
+        if len(shown) < len(self.changes):
+            parts.append(
+                Text(
+                    f"These are {len(shown)} of {len(self.changes):,} changed examples. "
+                    "icl compare --html shows them all."
+                )
+            )
+        return Group(*parts)
 
 
 def compare(before: PathLike | Evaluation, after: PathLike | Evaluation) -> Comparison:
     """Examples are paired by their content, so the runs may have them in any order."""
-    runs = [r if isinstance(r, Evaluation) else open_evaluation(Path(r)) for r in (before, after)]
-    metrics = [name for name in runs[0].scores if name in runs[1].scores]
+    return compare_visiting(before, after, lambda side, record: None)
+
+
+def compare_visiting(
+    before: PathLike | Evaluation,
+    after: PathLike | Evaluation,
+    visit: Callable[[int, Record], None],
+) -> Comparison:
+    """`visit` is given 0 or 1 for the run, and each record with its trace, which is not kept."""
     names = ("Before", "After")
     if not any(isinstance(run, Evaluation) for run in (before, after)):
         names = str(before), str(after)
-        one, other = (read_settings(Path(name)).get("metrics", {}) for name in names)
-        metrics = [name for name in metrics if one.get(name) == other.get(name)]
-    if not metrics:
-        named = " and ".join(", ".join(run.scores) for run in runs)
-        raise DataError(f"The runs have no metric in common, by name and code: {named}.")
-    first, second = map(_by_content, runs)
-    shared = [key for key in first if key in second]
-    if not shared:
+    old_run, olds = _read(before, lambda record: visit(0, record))
+    new_run, news = _read(after, lambda record: visit(1, record))
+    metrics = _common_metrics(old_run, new_run)
+    if not (pairs := [(record, news[key]) for key, record in olds.items() if key in news]):
         raise DataError("The runs have no example in common.")
-    olds, news = [first[key] for key in shared], [second[key] for key in shared]
-    pairs, lead = list(zip(olds, news, strict=True)), metrics[0]
-
-    def gain(name: str) -> Score:
-        if all(name in record.get("counts", {}) for record in pairs[0]):
-            return POOLED[name].score(*([r["counts"][name] for r in run] for run in (news, olds)))
-        return difference([new["scores"][name] - old["scores"][name] for old, new in pairs])
-
-    changes = [
-        Change(new["id"], new["inputs"], new["expected"], _outcome(old), _outcome(new), 100 * moved)
-        for old, new in pairs
-        if (moved := new["scores"][lead] - old["scores"][lead])
+    scales = {name: scale_of(r["scores"][name] for p in pairs for r in p) for name in metrics}
+    unpaired = len(olds) + len(news) - 2 * len(pairs)
+    caveats = [
+        run.unfinished(name)
+        for name, run in zip(names, (old_run, new_run), strict=True)
+        if run.is_partial
     ]
+    if unpaired:
+        caveats.append(f"Left out: {unpaired:,} examples that only one of the runs has.")
+    caveats += _changed_metrics(old_run, new_run, metrics, pairs)
+    changes = [change for pair in pairs if (change := _change(*pair, scales))]
     return Comparison(
-        summarise_records(lambda: olds),
-        summarise_records(lambda: news),
-        {name: gain(name) for name in metrics},
+        _on_shared(old_run, [old for old, _ in pairs]),
+        _on_shared(new_run, [new for _, new in pairs]),
+        _gains(pairs, scales),
+        _gains([pair for pair in pairs if not _has_failure(pair)], scales),
         sorted(changes, key=lambda change: change.gain),
-        len(first) + len(second) - 2 * len(shared),
+        unpaired,
         names,
+        caveats,
+        pairs,
     )
 
 
-def _by_content(run: Evaluation) -> dict[tuple[str, int], Record]:
-    """A file may hold an example twice, so each is numbered among its copies."""
-    records: dict[tuple[str, int], Record] = {}
-    copies = Counter[str]()
-    for record in run.iter_records():
-        copy = copies[record["example"]] = copies[record["example"]] + 1
-        records[record["example"], copy] = {k: v for k, v in record.items() if k != "trace"}
-    return records
+def _read(
+    run: PathLike | Evaluation, visit: Callable[[Record], None]
+) -> tuple[Evaluation, dict[tuple[str, int], Record]]:
+    """A file may hold an example twice, so each record is keyed by its number among the copies."""
+    records: list[Record] = []
+
+    def keep(record: Record) -> None:
+        visit(record)
+        records.append({k: v for k, v in record.items() if k not in ("trace", "judge_traces")})
+
+    if isinstance(run, Evaluation):
+        for record in run.iter_records():
+            keep(record)
+    else:
+        run = open_evaluation(Path(run), keep)
+    keyed, copies = {}, Counter[str]()
+    for record in sorted(records, key=lambda record: record["position"]):
+        copies[record["example"]] += 1
+        keyed[record["example"], copies[record["example"]]] = record
+    return run, keyed
 
 
-def _outcome(record: Record) -> Any:
-    return record.get("error") or record["prediction"]
+def _common_metrics(one: Evaluation, other: Evaluation) -> list[str]:
+    names = [name for name in one.scores if name in other.scores]
+    # The formats describe a metric's function in different ways.
+    if one.manifest.version == other.manifest.version:
+        ours, theirs = (run.manifest.settings.get("metrics", {}) for run in (one, other))
+        names = [name for name in names if ours.get(name) == theirs.get(name)]
+    if not names:
+        named = " and ".join(", ".join(run.scores) for run in (one, other))
+        raise DataError(f"The runs have no metric in common, by name and function: {named}.")
+    return names
+
+
+def _changed_metrics(
+    one: Evaluation, other: Evaluation, metrics: list[str], pairs: list[Pair]
+) -> list[str]:
+    """A metric that scores one prediction in two ways is no fair measure of two programs."""
+    listed = [run.manifest.settings.get("metrics_that_read_the_run") for run in (one, other)]
+    if listed == [None, None]:
+        return []
+    alike = [p for p in pairs if not _has_failure(p) and p[0]["prediction"] == p[1]["prediction"]]
+    return [
+        f"{name} gives {count:,} unchanged predictions another score. Has the metric changed?"
+        for name in metrics
+        if not any(name in names for names in listed if names)
+        and (count := sum(old["scores"][name] != new["scores"][name] for old, new in alike))
+    ]
+
+
+def _gains(pairs: Sequence[Pair], scales: dict[str, int]) -> dict[str, Score]:
+    def gain(name: str) -> Score:
+        if all(name in record.get("counts", {}) for record in pairs[0]):
+            olds, news = ([pair[side]["counts"][name] for pair in pairs] for side in (0, 1))
+            return POOLED[name].score(news, minus=olds)
+        moves = [new["scores"][name] - old["scores"][name] for old, new in pairs]
+        return difference(moves, scales[name])
+
+    return {name: gain(name) for name in scales} if pairs else {}
+
+
+def _change(old: Record, new: Record, scales: dict[str, int]) -> Change | None:
+    gains = {
+        name: scale * move
+        for name, scale in scales.items()
+        if (move := new["scores"][name] - old["scores"][name])
+    }
+    if not gains:
+        return None
+    before, after = (record.get("error") or record["prediction"] for record in (old, new))
+    first = next(iter(gains.values()))
+    return Change(new["id"], new["inputs"], new["expected"], before, after, first, gains)
+
+
+def _on_shared(run: Evaluation, records: list[Record]) -> Evaluation:
+    """A finished run is not made partial by the examples that the other one lacks."""
+    planned = run.planned if run.is_partial else len(records)
+    return summarise_records(records.__iter__, replace(run.manifest, planned=planned))
+
+
+def _has_failure(pair: Pair) -> bool:
+    return any("error" in record for record in pair)
+
+
+def _shortened(value: Any) -> str:
+    text = show(value)
+    return text if len(text) <= _CHARACTERS_SHOWN else text[:_CHARACTERS_SHOWN] + "…"

@@ -1,30 +1,31 @@
 """Runs a program over labelled examples, and scores it."""
 
-import math
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, nullcontext
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from promptflow_icl.core.define import step_of
-from promptflow_icl.core.scope import current, holding_out, tracing
-from promptflow_icl.core.step import Step
-from promptflow_icl.core.threads import DEFAULT_CONCURRENCY
-from promptflow_icl.core.trace import Trace
+from promptflow_icl.core.scope import current
+from promptflow_icl.core.step import Step, step_of
+from promptflow_icl.core.threads import default_concurrency
 from promptflow_icl.datasets.columns import mapped
-from promptflow_icl.errors import FATAL, DataError, DefinitionError
-from promptflow_icl.evaluation.folder import Record, open_run, read_run
-from promptflow_icl.evaluation.metrics import Metric, check_labels, exact_match, measure
+from promptflow_icl.errors import DataError, DefinitionError
+from promptflow_icl.evaluation.attempt import Attempt, Details, Outcome, Task
+from promptflow_icl.evaluation.folder import REPLIES, VERSION, Manifest, Record, read_results
+from promptflow_icl.evaluation.metrics import Metric, check_labels, exact_match
 from promptflow_icl.evaluation.pooled import Pooled
+from promptflow_icl.evaluation.redaction import redacted
+from promptflow_icl.evaluation.replies import ReplyLog
 from promptflow_icl.evaluation.result import Evaluation, summarise_records
-from promptflow_icl.evaluation.settings import describe, describe_function
 from promptflow_icl.evaluation.workers import finished
+from promptflow_icl.evaluation.writer import open_run
 from promptflow_icl.files import PathLike
 from promptflow_icl.plain import digest, plain
 from promptflow_icl.progress import progress
+from promptflow_icl.template.signature import taken_by
 from promptflow_icl.types import Example
 
 
@@ -34,38 +35,26 @@ def evaluate(
     metric: Metric | Sequence[Metric] | Mapping[str, Metric] = exact_match,
     *,
     out: PathLike | None = None,
-    concurrency: int = DEFAULT_CONCURRENCY,
+    details: Details | None = None,
+    concurrency: int | None = None,
     ray: str | None = None,
 ) -> Evaluation:
     """Score a program by one `metric(prediction, expected)`, or by several.
 
     With `out`, each record is written to that folder as it ends, with its trace. A rerun there
-    does only what is missing or failed, and is refused if any setting has changed.
+    runs and scores every example again, and asks a model only what it has not asked it before.
+    `details(run, example)` gives more fields for each record.
     With `ray`, "local" or a cluster's address, `concurrency` counts for each worker.
     """
     program, metrics = step_of(program), _by_name(metric)
     examples = checked(program, examples, *metrics.values())
-    pooled = {name: each for name, each in metrics.items() if isinstance(each, Pooled)}
-
-    def outcome(prediction: Any, example: Example) -> Record:
-        counts = {name: each.count(prediction, example.output) for name, each in pooled.items()}
-        return {"prediction": prediction, **({"counts": counts} if counts else {})}
-
-    def attempt(example: Example) -> Record:
-        run = program.run(**example.inputs)
-        scores = {name: measure(each, program, run, example) for name, each in metrics.items()}
-        return {**outcome(run.value, example), "scores": scores}
-
-    settings = {"metrics": {name: describe_function(each) for name, each in metrics.items()}}
-    settings |= {"step": describe(program)} if out is not None else {}
-
-    def blank(example: Example) -> Record:
-        # No label is empty, whereas one may be called None.
-        return {**outcome("", example), "prediction": None}
-
-    result = run_examples(
-        attempt, examples, list(metrics), program.name, out, settings, concurrency, blank, ray
-    )
+    attempt = Attempt(program, metrics, details, current().seed or 0)
+    tasks = _tasks(attempt, examples)
+    at_once = default_concurrency() if concurrency is None else concurrency
+    if out is None:
+        result = _in_memory(attempt, tasks, at_once, ray)
+    else:
+        result = _in_folder(attempt, tasks, at_once, ray, Path(out))
     if result.failed == result.n:
         warnings.warn(f"Every example failed. The first: {result.first_error}", stacklevel=2)
     return result
@@ -95,7 +84,7 @@ def checked(
         raise DataError("There are no examples.")
     for number, example in enumerate(examples, 1):
         if not isinstance(example, Example):
-            raise DataError(f"Example {number} is not an icl.Example: {example!r:.80}")
+            raise DataError(f"Example {number} is a {type(example).__name__}, not an icl.Example.")
         try:
             examples[number - 1] = mapped(example, program.declared, program.parameters)
             program.arguments((), examples[number - 1].inputs)
@@ -105,77 +94,89 @@ def checked(
     return examples
 
 
-def run_examples(
-    attempt: Callable[[Example], Record],
-    examples: Sequence[Example],
-    metrics: Sequence[str],
-    title: str,
-    out: PathLike | None,
-    settings: Mapping[str, Any],
-    concurrency: int,
-    blank: Callable[[Example], Record],
-    ray: str | None = None,
-) -> Evaluation:
-    """`attempt` gives an example's "scores" and other fields. A failure has `blank` for those."""
-    ids, copies = [], Counter[str]()
-    for number, example in enumerate(examples, 1):
-        copies[given := str(number if example.id is None else example.id)] += 1
+def _tasks(attempt: Attempt, examples: Sequence[Example]) -> list[Task]:
+    tasks, copies = [], Counter[str]()
+    for position, example in enumerate(examples):
         # Examples from two files are both numbered from 1.
-        ids.append(given if copies[given] == 1 else f"{given}~{copies[given]}")
-    digests = {id_: digest([e.inputs, e.output]) for id_, e in zip(ids, examples, strict=True)}
-    seed, kept = current().seed or 0, list[Record]()
+        id_ = _numbered(str(position + 1 if example.id is None else example.id), copies)
+        secrets = attempt.secrets_of(example)
+        inputs, expected = redacted(plain([example.inputs, example.output]), secrets)
+        head = {"id": id_, "position": position, "example": digest([inputs, expected])}
+        tasks.append(Task(example, head | {"inputs": inputs, "expected": expected}))
+    return tasks
 
-    def records() -> Iterator[Record]:
-        return iter(kept) if out is None else read_run(Path(out))
 
-    def run_one(task: tuple[Record, Example]) -> Record:
-        head, example = task
-        with holding_out(example, seed=seed):
-            record = _record(attempt, example, metrics, traced=out is not None)
-        return head | (blank(example) if "error" in record else {}) | record
+def _numbered(name: str, copies: Counter[str]) -> str:
+    copies[name] += 1
+    return name if copies[name] == 1 else _numbered(f"{name}~{copies[name]}", copies)
 
-    settings = {**settings, "seed": seed}
-    with nullcontext(kept.append) if out is None else open_run(Path(out), settings, digests) as add:
-        done = {record["id"] for record in records()}
-        todo = (
-            ({"id": id_, "position": position, "example": digests[id_]}, examples[position])
-            for position, id_ in enumerate(ids)
-            if id_ not in done
-        )
-        outcomes, last = finished(run_one, todo, concurrency, ray), time.perf_counter()
-        with closing(outcomes), progress(title, len(ids), done=len(done)) as advance:
-            for record in outcomes:
-                now = time.perf_counter()
-                # The time since the last record: unlike latencies, these add up to the run's.
-                add({**record, "wall_seconds": round(now - last, 4)})
-                last = now
+
+def _settings(attempt: Attempt) -> dict[str, Any]:
+    """For the reader of a report, and for `compare`. What proves a rerun the same is the replay."""
+    metrics = attempt.metrics.items()
+    return {
+        "program": attempt.program.name,
+        "metrics": {name: getattr(m, "__name__", type(m).__name__) for name, m in metrics},
+        "metrics_that_read_the_run": [n for n, m in metrics if taken_by(m, {"run": 0}, after=2)],
+        "seed": attempt.seed,
+    }
+
+
+def _in_memory(attempt: Attempt, tasks: list[Task], at_once: int, ray: str | None) -> Evaluation:
+    records: list[Record] = []
+    with (
+        closing(finished(attempt, tasks, at_once, ray)) as outcomes,
+        progress(attempt.program.name, len(tasks)) as advance,
+    ):
+        for outcome, seconds in _timed(outcomes):
+            if outcome.fatal:
+                raise outcome.fatal
+            records.append(outcome.record | {"wall_seconds": round(seconds, 4)})
+            advance(1)
+    return summarise_records(records.__iter__, Manifest(_settings(attempt), VERSION, len(tasks)))
+
+
+def _in_folder(
+    attempt: Attempt, tasks: list[Task], at_once: int, ray: str | None, folder: Path
+) -> Evaluation:
+    plan, copies = {task.head["id"]: task.head for task in tasks}, Counter[str]()
+    # Replies are filed under the inputs, so they outlive a change of label, id or order.
+    filed_under = {id_: _numbered(digest(head["inputs"]), copies) for id_, head in plan.items()}
+    with open_run(folder, _settings(attempt), plan) as writer:
+        log, is_rerun = ReplyLog(folder / REPLIES), bool(writer.unconfirmed)
+        ordered = sorted(tasks, key=lambda task: task.head["id"] not in writer.unconfirmed)
+        todo = (Task(t.example, t.head, log.read(filed_under[t.head["id"]])) for t in ordered)
+        with (
+            closing(finished(attempt, todo, at_once, ray)) as outcomes,
+            progress(attempt.program.name, len(tasks)) as advance,
+        ):
+            for outcome, seconds in _timed(outcomes):
+                log.add(filed_under[outcome.record["id"]], outcome.replies, seconds)
+                if outcome.fatal:
+                    raise outcome.fatal
+                # A replayed example reports the time that its replies took, not that of replaying.
+                if outcome.replayed_seconds:
+                    seconds = sum(outcome.replayed_seconds) + (seconds if outcome.replies else 0)
+                writer.add(outcome.record | {"wall_seconds": round(seconds, 4)})
                 advance(1)
-        return summarise_records(records)
+                if is_rerun and outcome.unidentified_models:
+                    is_rerun = False
+                    _warn_of_no_identity(min(outcome.unidentified_models))
+        manifest = writer.manifest
+        return summarise_records(lambda: read_results(folder, manifest), manifest)
 
 
-def _record(
-    attempt: Callable[[Example], Record], example: Example, metrics: Sequence[str], *, traced: bool
-) -> Record:
-    record: Record = {"inputs": example.inputs, "expected": example.output}
-    root = Trace("", "program", example.inputs)
-    try:
-        with tracing(root):
-            result = attempt(example)
-            scores = {name: _number(name, result["scores"][name]) for name in metrics}
-            record |= {**result, "scores": scores}
-    except FATAL:
-        raise
-    except Exception:
-        record |= {"error": root.error, "scores": dict.fromkeys(metrics, 0.0)}
-        # Where only a metric failed, the answer has been paid for.
-        record |= {"prediction": root.children[0].value} if root.children else {}
-    record["usage"] = root.usage
-    if traced and root.children:
-        record["trace"] = root.children[0].to_json()
-    return dict(plain(record))
+def _timed(outcomes: Iterable[Outcome]) -> Iterator[tuple[Outcome, float]]:
+    """Each with the time since the last: unlike latencies, these add up to the run's time."""
+    last = time.perf_counter()
+    for outcome in outcomes:
+        started, last = last, time.perf_counter()
+        yield outcome, last - started
 
 
-def _number(name: str, score: Any) -> float:
-    if isinstance(score, str | None) or not math.isfinite(score):
-        raise ValueError(f"the metric '{name}' gave {score!r}, not a number")
-    return float(score)
+def _warn_of_no_identity(model: str) -> None:
+    warnings.warn(
+        f"The model '{model}' is asked about every example again, since it does not say which "
+        "weights it runs. Give it an `identity`: a text that changes whenever its replies would.",
+        stacklevel=4,
+    )

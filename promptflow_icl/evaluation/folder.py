@@ -1,18 +1,21 @@
-"""A run's folder: its settings, and one record an example."""
+"""Reading a run's folder, and claiming a folder for one writer."""
 
-import functools
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from promptflow_icl.errors import DataError
-from promptflow_icl.files import append_json, naming, read_versioned, replacing, write_text
+from promptflow_icl.evaluation.lines import json_lines
+from promptflow_icl.files import naming, read_versioned, write_text
 from promptflow_icl.plain import plain
 
-FORMAT, VERSION = "promptflow_icl run", 1
-SETTINGS, RECORDS = "run.json", "records.jsonl"
+# Version 2 added the plan, and lets a later record replace an earlier one with the same id.
+FORMAT, VERSION = "promptflow_icl run", 2
+MANIFEST, RECORDS, REPLIES, EARLIER = "run.json", "records.jsonl", "replies.jsonl", "earlier"
 
 Record: TypeAlias = dict[str, Any]
 _FIELDS: dict[str, type] = {
@@ -26,68 +29,86 @@ _FIELDS: dict[str, type] = {
 }
 
 
-def read_settings(folder: Path, kind: str = FORMAT) -> dict[str, Any]:
-    if not (folder / SETTINGS).is_file():
+@dataclass(frozen=True)
+class Manifest:
+    """What run.json holds."""
+
+    settings: dict[str, Any]
+    version: int = 1
+    # How many examples the run was given. Format 1 and a server's traces do not say.
+    planned: int | None = None
+    # Tells these results from those that a rerun puts in their place.
+    id: str | None = None
+
+    @property
+    def program(self) -> str | None:
+        """In format 1, the program is the first of the steps."""
+        steps = self.settings.get("step")
+        first_step = next(iter(steps), None) if isinstance(steps, dict) else None
+        return self.settings.get("program") or first_step
+
+
+def read_manifest(folder: Path, kind: str = FORMAT) -> Manifest:
+    if not (path := folder / MANIFEST).is_file():
         raise DataError(f"{folder} holds no run. Give a folder that --out or out= wrote.")
-    settings = read_versioned(folder / SETTINGS, kind, VERSION).get("settings")
-    if not isinstance(settings, dict):
-        raise DataError(f"{folder / SETTINGS} is damaged: it has no settings.")
-    return settings
+    found = read_versioned(path, kind, VERSION if kind == FORMAT else 1)
+    if not isinstance(found.get("settings"), dict):
+        raise DataError(f"{path} is damaged: it has no settings.")
+    if not isinstance(found.get("planned"), int | None):
+        raise DataError(f"{path} is damaged: 'planned' is not a whole number.")
+    return Manifest(found["settings"], found["version"], found.get("planned"), found.get("id"))
 
 
-def read_run(folder: Path) -> Iterator[Record]:
-    """The records, in the order in which they ended."""
-    path = folder / RECORDS
-    if not path.is_file():
+def holds_run(folder: Path) -> bool:
+    """Searches and experiments have a run.json too, and no records."""
+    return (folder / MANIFEST).is_file() and (folder / RECORDS).is_file()
+
+
+def write_manifest(folder: Path, manifest: Manifest, kind: str = FORMAT) -> None:
+    given = {key: value for key, value in asdict(manifest).items() if value is not None}
+    document = {"format": kind, "version": manifest.version, **given}
+    write_text(folder / MANIFEST, json.dumps(document, ensure_ascii=False, indent=1) + "\n")
+
+
+def read_run(folder: Path, *, warn: bool = False) -> Iterator[Record]:
+    """The last record of each example, in the order in which they ended.
+
+    They are those of one moment, even while a run is writing. A half-written line is left out.
+    """
+    if not (path := folder / RECORDS).is_file():
         return
     with naming(path), path.open("rb") as file:
-        for number, line in enumerate(file, 1):
-            # Without its end, the last line was being written when the process died.
-            if not line.endswith(b"\n") or not line.strip():
-                continue
-            try:
-                record = json.loads(line)
-                if not all(isinstance(record[name], kind) for name, kind in _FIELDS.items()):
-                    raise TypeError
-            except (ValueError, KeyError, TypeError) as error:
+        offsets: dict[str, int] = {}
+        for number, offset, record in json_lines(file):
+            if record is None:
+                if warn:
+                    warnings.warn(f"{path}, line {number} is cut short. Left out.", stacklevel=2)
+            elif _is_record(record):
+                offsets[record["id"]] = offset
+            else:
                 raise DataError(
                     f"{path}, line {number} is not a record. Delete that line to run it again."
-                ) from error
-            yield record
+                )
+        for offset in sorted(offsets.values()):
+            file.seek(offset)
+            yield json.loads(file.readline())
 
 
-@contextmanager
-def open_run(
-    folder: Path, settings: Mapping[str, Any], examples: Mapping[str, str]
-) -> Iterator[Callable[[Record], None]]:
-    """Start or resume a run, and give the function that adds a record.
-
-    `examples` maps ids to digests. Records of failures are dropped, so that they are tried again.
-    """
-    with _locked(folder):
-        resumes(folder, settings)
-        if (folder / RECORDS).exists():
-            _keep_finished(folder, examples)
-        _write_settings(folder, FORMAT, settings)
-        yield functools.partial(append_json, folder / RECORDS)
+def _is_record(value: Any) -> bool:
+    return isinstance(value, dict) and all(
+        name in value and isinstance(value[name], kind) for name, kind in _FIELDS.items()
+    )
 
 
-@contextmanager
-def claimed(
-    folder: Path, kind: str, settings: Mapping[str, Any], free: Sequence[str] = ()
-) -> Iterator[None]:
-    """Be the one writer of a folder that is empty, or has the same settings but for the `free`."""
-    with _locked(folder):
-        if (folder / SETTINGS).exists():
-            earlier = read_settings(folder, kind)
-            _refuse_changes(folder, earlier, {k: v for k, v in settings.items() if k not in free})
-        elif any(not path.name.startswith(".") for path in folder.iterdir()):
-            raise DataError(f"{folder} holds other files. Choose a new or empty folder.")
-        _write_settings(folder, kind, settings)
-        yield
+def read_results(folder: Path, manifest: Manifest) -> Iterator[Record]:
+    """The records that went with this manifest, even if a rerun has since set them aside."""
+    for place in (folder, *(path.parent for path in folder.glob(f"{EARLIER}/*/{MANIFEST}"))):
+        if read_manifest(place).id == manifest.id:
+            return read_run(place)
+    raise DataError(f"{folder} no longer holds the records of this result.")
 
 
-def _locked(folder: Path) -> AbstractContextManager[Any]:
+def locked(folder: Path) -> AbstractContextManager[Any]:
     import filelock
 
     with naming(folder):
@@ -98,31 +119,24 @@ def _locked(folder: Path) -> AbstractContextManager[Any]:
             raise DataError(f"Another run is writing to {folder}.") from error
 
 
-def _write_settings(folder: Path, kind: str, settings: Mapping[str, Any]) -> None:
-    document = {"format": kind, "version": VERSION, "settings": plain(settings)}
-    write_text(folder / SETTINGS, json.dumps(document, ensure_ascii=False, indent=1) + "\n")
-
-
-def resumes(folder: Path, settings: Mapping[str, Any]) -> bool:
-    """Whether the folder holds finished work. If so, it must agree with each setting given."""
-    if not (folder / SETTINGS).exists():
-        if taken := [name for name in (RECORDS, "predictions.json") if (folder / name).exists()]:
-            raise DataError(f"{folder} holds a {taken[0]} of another kind. Choose another folder.")
-        return False
-    earlier = read_settings(folder)
-    if all(record.get("error") for record in read_run(folder)):
-        return False
-    _refuse_changes(folder, earlier, settings)
-    return True
-
-
-def _refuse_changes(folder: Path, earlier: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
-    given = {key: earlier.get(key) for key in settings}
-    if changes := list(_differences(given, plain(settings))):
-        raise DataError(
-            f"{folder} holds a run with other settings ({'; '.join(changes[:4])}). "
-            "Choose another folder, or delete this one."
-        )
+@contextmanager
+def claimed(
+    folder: Path, kind: str, settings: Mapping[str, Any], free: Sequence[str] = ()
+) -> Iterator[None]:
+    """Be the one writer of a folder that is empty, or has the same settings but for the `free`."""
+    with locked(folder):
+        if (folder / MANIFEST).exists():
+            earlier = read_manifest(folder, kind).settings
+            fixed = plain({key: value for key, value in settings.items() if key not in free})
+            if changes := list(_differences({key: earlier.get(key) for key in fixed}, fixed)):
+                raise DataError(
+                    f"{folder} holds a run with other settings ({'; '.join(changes[:4])}). "
+                    "Choose another folder, or delete this one."
+                )
+        elif any(not path.name.startswith(".") for path in folder.iterdir()):
+            raise DataError(f"{folder} holds other files. Choose a new or empty folder.")
+        write_manifest(folder, Manifest(plain(settings)), kind)
+        yield
 
 
 def _differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
@@ -133,14 +147,6 @@ def _differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
         yield f"{name} was {old!s:.60}, and is now {new!s:.60}"
 
 
-def _keep_finished(folder: Path, examples: Mapping[str, str]) -> None:
-    with replacing(folder / RECORDS) as file:
-        for record in read_run(folder):
-            if record.get("error"):
-                continue
-            if examples.get(record["id"]) != record["example"]:
-                raise DataError(
-                    f"{folder} holds a run on other examples: '{record['id']}' has changed "
-                    "or is not among these. Choose another folder, or delete this one."
-                )
-            file.write(json.dumps(record) + "\n")
+def resumes(folder: Path, settings: Mapping[str, Any]) -> bool:
+    """Whether the folder holds finished work."""
+    return holds_run(folder) and any("error" not in record for record in read_run(folder))

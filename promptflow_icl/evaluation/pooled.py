@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from promptflow_icl.errors import needs_extra
-from promptflow_icl.evaluation.metrics import accuracy, aliases, expected_labels, label
+from promptflow_icl.evaluation.metrics import accuracy, aliases, label_pair, without_markers
 from promptflow_icl.evaluation.scores import Score
 from promptflow_icl.template.render import show
 
@@ -57,14 +57,19 @@ class Pooled:
 
 
 def _count_labels(prediction: Any, expected: Any) -> Counts:
-    right = accuracy(prediction, expected)
-    gold = label(prediction) if right else expected_labels(prediction, expected)[0]
-    return {f"gold {gold}": 1, f"guess {label(prediction)}": 1, f"right {gold}": right}
+    predicted, gold = label_pair(prediction, expected)
+    return (
+        {f"gold {name}": 1 for name in gold}
+        | {f"guess {name}": 1 for name in predicted}
+        | {f"right {name}": int(name in predicted) for name in gold}
+    ) or {"unlabelled": 1}
 
 
 def _mean_f1(counts: Counts) -> float:
     """Over the labels that are expected, so that an invented one is only a miss."""
     labels = [name[5:] for name, count in counts.items() if name.startswith("gold ") and count]
+    if not labels:
+        return float(not any(count for name, count in counts.items() if name.startswith("guess ")))
     return sum(
         2 * counts[f"right {name}"] / (counts[f"gold {name}"] + counts.get(f"guess {name}", 0))
         for name in labels
@@ -75,7 +80,7 @@ def _sentence_bleu(prediction: Any, expected: Any) -> Any:
     with needs_extra("BLEU"):
         import sacrebleu
     references = [show(alias) for alias in aliases(prediction, expected)]
-    return sacrebleu.sentence_bleu(show(prediction), references)
+    return sacrebleu.sentence_bleu(show(without_markers(prediction)), references)
 
 
 def _count_ngrams(prediction: Any, expected: Any) -> Counts:

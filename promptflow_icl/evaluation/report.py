@@ -1,56 +1,150 @@
-"""A run as one HTML file that loads nothing from outside."""
+"""The report of a run, of two runs side by side, or of a folder of runs."""
 
-import base64
-import hashlib
 import json
-import re
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from promptflow_icl.errors import DataError
-from promptflow_icl.evaluation.folder import read_settings
-from promptflow_icl.evaluation.result import open_evaluation
-from promptflow_icl.files import PathLike, read_text, replacing
+from promptflow_icl.evaluation.compare import Comparison, compare_visiting
+from promptflow_icl.evaluation.folder import MANIFEST, Record, holds_run, read_manifest
+from promptflow_icl.evaluation.page.file import writing_page
+from promptflow_icl.evaluation.page.labels import label_tables, labels_of
+from promptflow_icl.evaluation.page.views import detail_view, row_views
+from promptflow_icl.evaluation.result import Evaluation, NoRecords, open_evaluation
+from promptflow_icl.files import PathLike
+from promptflow_icl.plain import digest
 
-_PAGE = Path(__file__).with_name("report.html")
-_MARK = '<meta name="generator" content="promptflow_icl">'
-_LISTED = ("id", "position", "inputs", "expected", "prediction", "scores", "error")
+_LISTED = ("id", "position", "inputs", "expected", "prediction", "scores", "usage")
 
 
-def write_report(run: PathLike, path: PathLike | None = None) -> Path:
-    """Write the report of a run's folder, by default into that folder."""
-    folder = Path(run)
-    result, target = open_evaluation(folder), Path(path or folder / "report.html")
-    if target.suffix.lower() not in (".html", ".htm"):
-        raise DataError(f"A report is an HTML file. Give a name that ends in .html, not {target}.")
-    page = read_text(_PAGE)
-    if target.exists() and _MARK not in read_text(target):
-        raise DataError(f"{target} exists and is not a report. Choose another name.")
-    [script] = re.findall(r"(?s)<script>(.*)</script>", page)
-    allowed = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    head, tail = page.replace("SCRIPT-DIGEST", allowed).split("<!-- data -->")
-    rows: list[dict[str, Any]] = []
-    with replacing(target) as file:
-        file.write(head)
-        # A trace stays unparsed until it is opened, so a large report opens at once.
-        for number, record in enumerate(result.iter_records()):
-            rows.append({"number": number, **{key: record.get(key) for key in _LISTED}})
-            file.write(_data(f"trace-{number}", record.get("trace")))
-        summary = {
-            "name": folder.resolve().name,
-            "scores": {name: asdict(score) for name, score in result.scores.items()},
-            "failed": result.failed,
-            "tokens": result.usage.total_tokens,
-            "seconds": result.seconds,
-            "settings": read_settings(folder),
-            "rows": sorted(rows, key=lambda row: row["position"]),
+def write_report(
+    run: PathLike, path: PathLike | None = None, *, before: PathLike | None = None
+) -> Path:
+    """Write a run's report, by default into its folder.
+
+    With `before`, the two runs are set side by side. For a folder of runs, their scores are
+    plotted against their tokens.
+    """
+    if before is not None:
+        return report_comparison(Path(before), Path(run), path)[0]
+    if methods_in(Path(run)):
+        return report_methods(Path(run), path)[0]
+    return report_run(Path(run), path)[0]
+
+
+def report_run(folder: Path, path: PathLike | None) -> tuple[Path, Evaluation]:
+    """The figures and the rows come from one reading, so they agree while the run goes on."""
+    read_manifest(folder)  # A mistyped folder is refused before anything is written into it.
+    target, records = Path(path or folder / "report.html"), list[Record]()
+    with writing_page(target) as add:
+
+        def visit(record: Record) -> None:
+            _add_detail(add, 0, record)
+            records.append(_listed(0, record) | {"labels": labels_of(record)})
+
+        result = open_evaluation(folder, visit)
+        records.sort(key=lambda record: record["position"])
+        settings = dict(result.manifest.settings)
+        settings |= {"models": list(result.usage_by_model)} if result.usage_by_model else {}
+        page = {
+            "title": folder.resolve().name,
+            "caveats": [result.unfinished("This run")] if result.is_partial else [],
+            "cards": _cards(result),
+            "settings": json.dumps(settings, ensure_ascii=False, indent=2),
+            "labels": label_tables(records),
+            "sides": [""],
         }
-        file.write(_data("run", summary) + tail)
-    return target
+        add("page", page | row_views([[record] for record in records], list(result.scores)))
+    return target, result
 
 
-def _data(name: str, value: Any) -> str:
-    # With no "<" in it, no text can end the element.
-    text = json.dumps(value).replace("<", "\\u003c")
-    return f'<script type="application/json" id="{name}">{text}</script>\n'
+def report_comparison(before: Path, after: Path, path: PathLike | None) -> tuple[Path, Comparison]:
+    read_manifest(after)
+    target = Path(path or after / "comparison.html")
+    with writing_page(target) as add:
+        found = compare_visiting(before, after, lambda side, record: _add_detail(add, side, record))
+        pairs = [[_listed(0, old), _listed(1, new)] for old, new in found.pairs]
+        page = {
+            "title": " → ".join(found.names),
+            "caveats": found.caveats,
+            "summary": found.summary(),
+            "verdicts": found.verdicts(),
+            "sides": found.names,
+        }
+        add("page", page | row_views(pairs, list(found.gains)))
+    return target, found
+
+
+def methods_in(folder: Path) -> list[Path]:
+    """The runs directly inside a folder that is not itself a run."""
+    if holds_run(folder):
+        return []
+    return sorted(path.parent for path in folder.glob(f"*/{MANIFEST}") if holds_run(path.parent))
+
+
+def report_methods(folder: Path, path: PathLike | None) -> tuple[Path, dict[str, Evaluation]]:
+    results, caveats = dict[str, Evaluation](), list[str]()
+    examples, example_sets = list[str](), set[str]()
+    for method in methods_in(folder):
+        examples.clear()
+        try:
+            result = open_evaluation(method, lambda record: examples.append(record["example"]))
+        except NoRecords as error:
+            caveats.append(str(error))
+            continue
+        results[method.name] = result
+        if result.is_partial:
+            caveats.append(result.unfinished(method.name))
+        else:
+            example_sets.add(digest(sorted(examples)))
+    if not results:
+        raise NoRecords(f"No run in {folder} has any records yet.")
+    if len(example_sets) > 1:
+        caveats.append("These runs were not all scored on the same examples.")
+    methods = [
+        {
+            "name": name,
+            "scores": {metric: asdict(score) for metric, score in result.scores.items()},
+            "tokens": result.usage.total_tokens / result.n,
+            "cells": result.cells(),
+        }
+        for name, result in results.items()
+    ]
+    metrics = list(dict.fromkeys(name for result in results.values() for name in result.scores))
+    with writing_page(target := Path(path or folder / "report.html")) as add:
+        title = folder.resolve().name
+        add("page", {"title": title, "caveats": caveats, "methods": methods, "metrics": metrics})
+    return target, results
+
+
+def _detail_name(side: int, record: Record) -> str:
+    return f"detail-{side}-{digest(record['id'])}"
+
+
+def _add_detail(add: Callable[[str, Any], None], side: int, record: Record) -> None:
+    """Written at once, so that no trace stays in memory."""
+    add(_detail_name(side, record), detail_view(record))
+
+
+def _listed(side: int, record: Record) -> Record:
+    return {name: record[name] for name in _LISTED} | {
+        "error": record.get("error"),
+        "missed": any(not gold["found"] for gold in record.get("gold_passages", [])),
+        "detail": _detail_name(side, record),
+    }
+
+
+def _cards(result: Evaluation) -> Sequence[Sequence[str]]:
+    cells = result.cells()
+    scores = [
+        [name, f"{score.mean:.1f}", f"95%: {score.low:.1f} to {score.high:.1f}"]
+        for name, score in result.scores.items()
+    ]
+    return [
+        *scores,
+        ["examples", cells["Examples"], f"{result.failed:,} with errors"],
+        ["tokens", cells["Tokens each"], "an example"],
+        *([heading, cell, ""] for heading, cell in result.cells_by_model().items()),
+        ["seconds", cells["Seconds each"], "an example"],
+    ]

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from promptflow_icl.display import ShownAsText
@@ -41,10 +41,16 @@ def summarise(values: Sequence[float]) -> Score:
     low, high = min(centre - half, mean), max(centre + half, mean)
     if bounded:
         low, high = max(low, 0.0), min(high, 1.0)
-    return Score(100 * mean, 100 * low, 100 * high)
+    scale = scale_of(values)
+    return Score(scale * mean, scale * low, scale * high)
 
 
-def difference(gains: Sequence[float]) -> Score:
+def scale_of(values: Iterable[float]) -> int:
+    """A share is shown times 100. Format 1 runs may hold other scores, such as a mark of 4."""
+    return 100 if all(0 <= value <= 1 for value in values) else 1
+
+
+def difference(gains: Sequence[float], scale: int = 100) -> Score:
     """Paired differences, with Agresti and Min's interval for wins and losses, else Student's."""
     n, mean = len(gains), statistics.fmean(gains)
     if set(gains) <= {-1, 0, 1} or n == 1:
@@ -52,9 +58,9 @@ def difference(gains: Sequence[float]) -> Score:
         half = _Z * math.sqrt(max(sum(map(abs, gains)) + 1 - (n + 2) * centre**2, 0)) / (n + 2)
     else:
         centre, half = mean, student_t(n - 1) * statistics.stdev(gains) / math.sqrt(n)
-    bound = 1 if all(abs(gain) <= 1 for gain in gains) else math.inf
+    bound = 1 if scale == 100 and all(abs(gain) <= 1 for gain in gains) else math.inf
     low, high = max(min(centre - half, mean), -bound), min(max(centre + half, mean), bound)
-    return Score(100 * mean, 100 * low, 100 * high)
+    return Score(scale * mean, scale * low, scale * high)
 
 
 def student_t(degrees: int) -> float:

@@ -23,10 +23,16 @@ def finished(
     from promptflow_icl.cluster.batches import on_cluster
 
     check_count("concurrency", concurrency, most=MAX_CONCURRENCY)
-    lm, items = current().lm or configured(), list(items)
+    scope, items = current(), list(items)
+    # What `using` and `configure` have set here, since a worker inherits neither.
+    inherited = {
+        "lm": scope.lm or configured(),
+        "override": scope.override,
+        "temperature": scope.temperature,
+    }
 
     def work_on(batch: list[T]) -> list[R]:
-        with within(lm=lm):
+        with within(**inherited):
             return list(finished(work, batch, concurrency))
 
     # A batch ends on its slowest item, so a long run has longer ones.

@@ -103,7 +103,9 @@ def test_a_mistake_gets_one_message(cli, line, message):
 def test_a_high_concurrency_reaches_the_servers_limit_on_requests(monkeypatch):
     given = []
     fake = icl.testing.FakeLM("")
-    monkeypatch.setattr(models, "connect", lambda _, concurrency: given.append(concurrency) or fake)
+    monkeypatch.setattr(
+        models, "connect", lambda _, concurrency, **__: given.append(concurrency) or fake
+    )
     for spec, at_once in ("http://a", 256), ("http://a", 8), ("hf:b", 256):
         models.open_lm(spec, at_once=at_once)
     assert given == [256, None, None]
@@ -128,3 +130,58 @@ def test_the_file_that_is_named_runs_though_its_package_s_name_is_taken(cli):
 def test_an_assistant_s_metric_is_refused_for_another_result(cli):
     assert cli("eval app.py:mood --data data.csv --metric answer_match") == 1
     assert "answer_match scores an assistant" in cli.err
+
+
+def test_a_stopped_run_is_named_by_report_and_compare(cli):
+    cli("eval app.py:mood --data data.csv --out runs/a")
+    cli("eval app.py:mood --data data.csv --out runs/b")
+    records = Path("runs/b/records.jsonl")
+    records.write_text("".join(records.read_text().splitlines(keepends=True)[:3]))
+    assert cli("report runs/b --json") == 0
+    assert (json.loads(cli.out)["n"], json.loads(cli.out)["planned"]) == (3, 4)
+    assert "3 of 4 examples" in cli.err
+    assert cli("compare runs/a runs/b --html") == 0
+    assert "3 of 4 examples" in cli.out
+    assert "3 of 4 examples" in Path("runs/b/comparison.html").read_text()
+    assert cli("report runs --json") == 0
+    assert {name: run["n"] for name, run in json.loads(cli.out)["runs"].items()} == {"a": 4, "b": 3}
+
+
+OWN_MODELS = """
+from concurrent.futures import ThreadPoolExecutor
+import promptflow_icl as icl
+
+@icl.step(lm=icl.testing.FakeLM("own"))
+def mood(review: str) -> str: ...
+
+@icl.step
+def plain(review: str) -> str: ...
+
+def threaded(review: str) -> str:
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(plain, review).result()
+
+@icl.step(lm=icl.testing.FakeLM("judge"))
+def verdict(answer: str) -> str: ...
+
+async def judged(prediction, expected):
+    return await verdict.acall(prediction) == "judge"
+"""
+
+
+@pytest.mark.parametrize("name", ["mood", "threaded"])
+def test_lm_replaces_the_program_s_models_and_not_a_judge_s(cli, monkeypatch, name):
+    Path("own.py").write_text(OWN_MODELS)
+    given = {}
+    monkeypatch.setattr(
+        models, "connect", lambda _, **options: given.update(options) or icl.testing.FakeLM("good")
+    )
+    flags = "--metric accuracy,own.py:judged --lm hf:any --timeout 7 --thinking --json"
+    assert cli(f"eval own.py:{name} --data data.csv {flags}") == 0
+    assert (json.loads(cli.out)["accuracy"], json.loads(cli.out)["judged"]) == (75, 100)
+    assert (given["timeout"], given["thinking"]) == (7, True)
+
+
+def test_a_model_s_flag_is_not_ignored_where_the_file_sets_the_model(cli):
+    assert cli("eval app.py:mood --data data.csv --no-thinking") == 2
+    assert "need --lm" in cli.err

@@ -1,6 +1,7 @@
+import asyncio
 import enum
-import json
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from functools import partial
@@ -8,55 +9,19 @@ from pathlib import Path
 from typing import Literal
 
 import pytest
+from pydantic import BaseModel, SecretStr
 
 import promptflow_icl as icl
 from promptflow_icl.evaluation.scores import difference, summarise
 from promptflow_icl.testing import FakeLM
+from tests.evaluation.helpers import EXAMPLES, RIGHT, evaluated
 from tests.helpers import ask, pairs, returning
-
-EXAMPLES = pairs("one", "two", "six", "ten")
-RIGHT = {name: f"A-{name}" for name in ("one", "two", "six", "ten")}
-
-
-def evaluated(replies, program=ask, examples=EXAMPLES, **options):
-    with icl.using(lm := FakeLM(replies)):
-        return icl.evaluate(program, examples, **options), lm
-
-
-def lines(folder):
-    return [json.loads(line) for line in (folder / "records.jsonl").read_text().splitlines()]
-
-
-def test_failures_count_in_the_denominator_and_a_rerun_tries_just_those(tmp_path):
-    result, _ = evaluated(RIGHT | {"two": icl.LMError("502"), "six": "wrong"}, out=tmp_path)
-    assert (result.n, result.failed, result.score) == (4, 1, 50)
-    assert [record.get("error") for record in result.records] == [None, "LMError: 502", None, None]
-    result, lm = evaluated(RIGHT, out=tmp_path)
-    assert (result.n, result.failed, result.score, len(lm.requests)) == (4, 0, 75, 1)
-    assert sorted(record["id"] for record in lines(tmp_path)) == ["1", "2", "3", "4"]
-
-
-def test_records_are_written_as_they_end_and_a_torn_one_is_run_again(tmp_path):
-    with pytest.raises(icl.LMUnavailable):
-        evaluated(RIGHT | {"six": icl.LMUnavailable("down")}, out=tmp_path, concurrency=1)
-    assert "Question: one" in lines(tmp_path)[0]["trace"]["exchanges"][0]["prompt"]
-    records = tmp_path / "records.jsonl"
-    records.write_bytes(records.read_bytes()[:-9])
-    result, lm = evaluated(RIGHT, out=tmp_path)
-    assert (result.score, len(lm.requests), len(lines(tmp_path))) == (100, 3, 4)
-
-
-def test_someone_elses_records_are_left_alone(tmp_path):
-    (tmp_path / "records.jsonl").write_text("mine")
-    with pytest.raises(icl.DataError, match="Choose another folder"):
-        evaluated(RIGHT, out=tmp_path)
-    assert (tmp_path / "records.jsonl").read_text() == "mine"
 
 
 @pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [
-        ("run.json", '"version": 1', '"version": 2', "version 2, .* Upgrade"),
+        ("run.json", '"version": 1', '"version": 3', "version 3, .* Upgrade"),
         ("run.json", '"settings"', '"other"', "no settings"),
         ("records.jsonl", '"inputs": {"question": "one"}', '"inputs": 1', "line 1 is not a record"),
         ("records.jsonl", '"exact_match": 1.0', '"exact_match": "x"', "damaged"),
@@ -79,10 +44,13 @@ def test_a_file_with_no_outputs_serves_only_where_none_is_read(tmp_path):
         for use in (
             partial(icl.evaluate, ask, examples),
             partial(icl.evaluate, ask, examples, lambda p, expected: p == expected),
+            partial(icl.evaluate, ask, examples, lambda p, expected: expected in p),
+            partial(icl.evaluate, ask, examples, lambda p, expected: icl.f1(p, expected)),
             partial(icl.bootstrap, ask, examples),
             partial(icl.few_shot(examples), ask),
         ):
-            with pytest.raises(icl.DataError, match=r"a\.csv: .* no column for 'output' .* truth"):
+            refusal = r"a\.csv: .* no column for 'output' .* truth"
+            with icl.using(FakeLM(RIGHT)), pytest.raises(icl.DataError, match=refusal):
                 use()
 
 
@@ -174,3 +142,97 @@ def test_a_program_s_own_thread_does_not_see_the_example_s_answer():
 
     icl.evaluate(threaded, examples[:1])
     assert "A-two" in lm.prompts[0] and "A-one" not in lm.prompts[0]
+
+
+@pytest.mark.parametrize("mark", [4, -1])
+def test_a_score_outside_0_to_1_is_refused_and_the_reply_is_kept(tmp_path, mark):
+    with pytest.raises(icl.DefinitionError, match=f"'mark' gave {mark}, .* from 0 to 1"):
+        evaluated(RIGHT, examples=EXAMPLES[:1], metric={"mark": lambda *_: mark}, out=tmp_path)
+    result, lm = evaluated(RIGHT, examples=EXAMPLES[:1], metric=lambda *_: 1 + 1e-9, out=tmp_path)
+    assert (result.score, lm.requests) == (100, [])
+
+
+def test_a_mark_in_a_format_1_run_is_shown_as_it_was_given(tmp_path):
+    shutil.copytree(Path(__file__).with_name("run-v1"), tmp_path, dirs_exist_ok=True)
+    records = tmp_path / "records.jsonl"
+    records.write_text(records.read_text().replace('"exact_match": 1.0', '"exact_match": 4.0'))
+    assert icl.compare(tmp_path, tmp_path).after.score == 4
+
+
+def test_an_async_metric_s_feedback_is_in_the_record():
+    async def polite(prediction, expected):
+        await asyncio.sleep(0)
+        return icl.Feedback(0.25, f"{prediction} is curt.")
+
+    result, _ = evaluated(RIGHT, metric=[polite, icl.exact_match])
+    assert (result.score, result.records[0]["feedback"]) == (25, {"polite": "A-one is curt."})
+
+
+def test_tokens_are_split_by_model_and_a_judge_s_are_not_the_program_s(tmp_path):
+    second, judge = FakeLM("fine"), FakeLM("yes")
+    second.info, judge.info = icl.ModelInfo("second", "chat"), icl.ModelInfo("judge", "chat")
+    polish, approves = returning(str, lm=second), returning(bool, lm=judge)
+
+    @icl.program
+    def both(question: str) -> str:
+        return polish(ask(question))
+
+    result, first = evaluated(RIGHT, both, metric=lambda p, _: approves(p), out=tmp_path)
+    spent = {
+        lm.info.name: sum(len(prompt.split()) + 1 for prompt in lm.prompts)
+        for lm in (first, second, judge)
+    }
+    assert result.figures()["judge_tokens"] == {"judge": spent.pop("judge")}
+    assert result.figures()["tokens_by_model"] == spent
+    assert result.usage.total_tokens == sum(spent.values())
+
+
+def test_details_are_added_to_every_record():
+    def details(run, example):
+        return {"asked": example.inputs["question"], "got": run.value}
+
+    result, _ = evaluated(RIGHT | {"two": icl.LMError("502")}, details=details)
+    assert [(r["asked"], r["got"]) for r in result.records[:2]] == [("one", "A-one"), ("two", None)]
+
+
+def test_a_record_has_the_inputs_as_they_were_given():
+    @icl.program
+    def last(items: list[str]) -> str:
+        return items.pop()
+
+    [record] = icl.evaluate(last, [icl.Example({"items": ["a", "b"]}, "b")]).records
+    assert record["inputs"] == {"items": ["a", "b"]}
+
+
+class Login(BaseModel):
+    password: SecretStr
+
+
+KEY = 'hunter"2-key'
+
+
+@pytest.mark.parametrize("given", [SecretStr(KEY), KEY])
+def test_a_secret_is_in_no_file_and_no_error(tmp_path, given):
+    @icl.program
+    def call(question: str, key: SecretStr, login: Login) -> str:
+        text = key if isinstance(key, str) else key.get_secret_value()
+        reply = ask(f"{question} {text} {login.password.get_secret_value()}")
+        if question == "two":
+            raise ValueError(f"{text!r} was refused")
+        return reply
+
+    inputs = {"key": given, "login": Login(password="hunter3")}
+    examples = [icl.Example({"question": question, **inputs}, "x") for question in ("one", "two")]
+    result, lm = evaluated(f"Your key is {KEY}", call, examples, out=tmp_path)
+    icl.write_report(tmp_path)
+    assert KEY in lm.prompts[0]
+    assert result.first_error == "ValueError: '**********' was refused"
+    assert [path.name for path in tmp_path.iterdir() if "hunter" in path.read_text()] == []
+
+
+def test_as_many_examples_run_at_once_as_the_model_takes():
+    all_started = threading.Barrier(80, timeout=20)
+    lm = FakeLM(lambda _: str(all_started.wait()))
+    lm.concurrency = 80
+    with icl.using(lm):
+        assert icl.evaluate(ask, pairs(*map(str, range(80)))).failed == 0

@@ -1,11 +1,13 @@
 import copy
 import json
+from typing import Literal
 
 import pytest
 import sacrebleu
+from pydantic import BaseModel
 
 import promptflow_icl as icl
-from promptflow_icl.evaluation.feedback import Feedback
+from promptflow_icl.template.cited import Cited
 from promptflow_icl.testing import FakeLM
 from tests.helpers import answer, films
 
@@ -32,6 +34,8 @@ def scored(metric, predictions, expected):
         (icl.numeric_match, "1/4", ".25", 1),
         (icl.numeric_match, 1234567, 1234568, 0),
         (icl.numeric_match, "no idea", 0, 0),
+        (icl.numeric_match, Cited("It costs 12 [1]."), 12, 1),
+        (icl.f1, Cited("Lima [2]"), "Lima", 1),
     ],
 )
 def test_single_scores(metric, prediction, expected, score):
@@ -82,8 +86,70 @@ def test_a_label_is_read_as_the_prediction_s_type():
 
 
 def test_feedback_is_a_number_that_keeps_its_words():
-    feedback = Feedback(0.5, "Too long.")
+    feedback = icl.Feedback(0.5, "Too long.")
     assert (feedback + 1, str(feedback), json.dumps(feedback)) == (1.5, "0.5", "0.5")
     assert (copy.deepcopy(feedback).text, feedback.score) == ("Too long.", 0.5)
     with pytest.raises(TypeError, match="a number and then a text"):
-        Feedback("Too long.", 0.5)
+        icl.Feedback("Too long.", 0.5)
+
+
+class Invoice(BaseModel):
+    number: str
+    total: int
+
+
+@pytest.mark.parametrize(
+    ("metric", "prediction", "expected", "text"),
+    [
+        (icl.exact_match, "Lima", "lima", ""),
+        (
+            icl.exact_match,
+            "Brno",
+            ["Prague", "Praha"],
+            'Expected "Prague" or "Praha", and got "Brno".',
+        ),
+        (
+            icl.f1,
+            "It is Lima",
+            "Lima",
+            'Expected "Lima", and got "It is Lima". '
+            "The answer has the expected words, and others that it should leave out.",
+        ),
+        (icl.accuracy, ["bug", "ui"], ["billing", "bug"], "Missing: billing. Not expected: ui."),
+        (icl.numeric_match, "many", 3, "The answer holds no number. Expected 3."),
+        (
+            icl.exact_match,
+            Invoice(number="7", total=5),
+            Invoice(number="7", total=50),
+            "'total' should be 50, not 5.",
+        ),
+    ],
+)
+def test_a_built_in_metric_says_what_was_wrong(metric, prediction, expected, text):
+    assert metric(prediction, expected).text == text
+
+
+def test_passage_recall_names_the_missing_passage_and_the_record_says_where_each_ranked():
+    example = icl.Example({"question": "Alien"}, "x", metadata={"passages": ["alien", "Scott"]})
+    with icl.using(FakeLM("x")):
+        [record] = icl.evaluate(
+            icl.retrieve(films())(answer), [example], icl.passage_recall
+        ).records
+    assert record["feedback"] == {"passage_recall": 'The searches did not find "Scott".'}
+    assert record["gold_passages"] == [
+        {"name": "alien", "found": True, "ranks": [{"query": "Alien", "rank": 1}]},
+        {"name": "Scott", "found": False, "ranks": []},
+    ]
+
+
+def test_labels_may_come_in_any_order_and_other_lists_may_not():
+    @icl.program
+    def tags(n: int) -> list[Literal["bug", "billing", "ui"]]:
+        return [["billing", "bug"], ["bug"]][n]
+
+    examples = [icl.Example({"n": n}, ["bug", "billing"]) for n in range(3)]
+    result = icl.evaluate(tags, examples, [icl.exact_match, icl.accuracy, icl.f1, icl.macro_f1])
+    means = [score.mean for score in result.scores.values()]
+    assert means == pytest.approx([100 / 3, 100 / 3, 100 * (1 + 2 / 3) / 3, 100 * (0.8 + 0.5) / 2])
+    assert icl.exact_match({"b", "a"}, ["a", "b"]) == 1
+    assert icl.exact_match(["second", "first"], ["first", "second"]) == 0
