@@ -12,6 +12,7 @@ from .core.custom import searching as searching
 from .core.custom import tunable as tunable
 from .core.custom import wrapping as wrapping
 from .core.draft import Draft as Draft
+from .core.instrument import instrument as instrument
 from .core.scope import configure as configure
 from .core.scope import using as using
 from .core.step import Step as Step
@@ -69,6 +70,9 @@ from .serving.app import create_app as create_app
 from .template.cited import Citation as Citation
 from .template.cited import Cited as Cited
 from .template.wording import Template as Template
+from .tools.mcp import mcp_tools as mcp_tools
+from .tools.program_of_thought import program_of_thought as program_of_thought
+from .tools.react import react as react
 from .tuning.bootstrap import bootstrap as bootstrap
 from .tuning.distill import Distilled as Distilled
 from .tuning.distill import distill as distill

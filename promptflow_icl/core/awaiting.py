@@ -49,7 +49,7 @@ def resolved(value: T | Awaitable[T]) -> T:
     """From the core into async code: the value, awaited if it needs to be."""
     if not inspect.isawaitable(value):
         return value
-    loop = usable_loop() or _own_loop(0)
+    loop = _usable_loop()
 
     async def awaited() -> Any:
         return await value
@@ -59,14 +59,18 @@ def resolved(value: T | Awaitable[T]) -> T:
     return result
 
 
-def usable_loop() -> asyncio.AbstractEventLoop | None:
-    """The loop for a call's coroutines. A plain call blocks the one that runs in its thread."""
-    loop = current().loop
-    if loop is None or not loop.is_running():
-        return None
-    if loop is not asyncio._get_running_loop():
+def blocked_loops() -> tuple[asyncio.AbstractEventLoop, ...]:
+    """A plain call blocks the loop that runs in its thread, and all that its callers block."""
+    running = asyncio._get_running_loop()
+    return (*current().blocked_loops, running) if running else current().blocked_loops
+
+
+def _usable_loop() -> asyncio.AbstractEventLoop:
+    loop, blocked = current().loop, blocked_loops()
+    if loop and loop.is_running() and loop not in blocked:
         return loop
-    return _own_loop(_own_loops.index(loop) + 1 if loop in _own_loops else 0)
+    # A loop only ever waits for a deeper one, so two calls cannot wait for each other.
+    return _own_loop(sum(loop in blocked for loop in _own_loops))
 
 
 def _own_loop(depth: int) -> asyncio.AbstractEventLoop:

@@ -260,4 +260,4 @@ class Call:
         """Record what the strategy gave. If it scored candidates, that is the model's choice."""
         if self._scored:
             self._scored.finish(value)
-        return self.trace.finish(value)
+        return self.trace.finish(value, self.trace.rationale)

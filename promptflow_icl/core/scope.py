@@ -61,6 +61,8 @@ class Scope(NamedTuple):
     called: dict[Any, None] | None = None
     # Where users' coroutines run.
     loop: asyncio.AbstractEventLoop | None = None
+    # The loops that wait for this call, since it was made on them without `await`.
+    blocked_loops: tuple[asyncio.AbstractEventLoop, ...] = ()
     canceller: Canceller = Canceller()
     previewing: bool = False
     # A user's own instruction, which follows that of each model step.
@@ -110,7 +112,8 @@ def tracing(trace: Trace, **changes: Any) -> Iterator[Trace]:
     scope.canceller.check()
     if scope.trace is not None:
         scope.trace.children.append(trace)
-    token = _scope.set(scope._replace(trace=trace, path=trace.name, **_with_draws(changes)))
+    changes = {"trace": trace, "path": trace.name, **_with_draws(changes)}
+    token = _scope.set(scope._replace(**changes))
     started = time.perf_counter()
     try:
         with observer(trace):

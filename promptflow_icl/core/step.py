@@ -12,7 +12,7 @@ from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar,
 
 from promptflow_icl.core import mapping, saved, stacking, stream
 from promptflow_icl.core.attempt import Preview
-from promptflow_icl.core.awaiting import on_thread, usable_loop
+from promptflow_icl.core.awaiting import blocked_loops, on_thread
 from promptflow_icl.core.body import Predictor, Program
 from promptflow_icl.core.call import Layers
 from promptflow_icl.core.scope import Listener, current, tracing, within
@@ -83,8 +83,9 @@ class Step(Generic[P, R]):
         states = {**{path + below: own for below, own in self.states.items()}, **scope.states}
         layers = Layers.of(with_state(self, states.get(path), path), path)
         trace = layers.new_trace(inputs)
+        inner = {"states": states, "blocked_loops": blocked_loops()}
         try:
-            with tracing(trace, states=states, called=None, listener=None, loop=usable_loop()):
+            with tracing(trace, called=None, listener=None, **inner):
                 return Run(layers.run(trace, inputs, listener), trace)
         except Exception as error:
             if (own := _with_trace(error, trace)) is error:

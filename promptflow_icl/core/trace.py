@@ -89,8 +89,11 @@ class Trace(Shown):
     turns: tuple[Message, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
-        self.inputs = {name: snapshot(value) for name, value in self.inputs.items()}
+        self.set_inputs(self.inputs)
         self.step = self.step or self.name
+
+    def set_inputs(self, inputs: Mapping[str, Any]) -> None:
+        self.inputs = {name: snapshot(value) for name, value in inputs.items()}
 
     def __getstate__(self) -> dict[str, Any]:
         """An error takes its trace along to other processes, where a step cannot follow."""
@@ -207,7 +210,8 @@ class Run(Shown, Generic[R_co]):
     @property
     def rationale(self) -> str | None:
         """The reasoning of the last model step; under a vote, of the winning sample."""
-        return self.trace.last_step.rationale
+        own = (trace.rationale for trace in self._last_calls() if trace.rationale)
+        return next(own, None) or self.trace.last_step.rationale
 
     @property
     def votes(self) -> dict[Any, int]:

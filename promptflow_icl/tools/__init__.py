@@ -1,0 +1,1 @@
+"""Strategies in which the model acts: it calls functions, or writes code to run."""
