@@ -69,6 +69,7 @@ from .search.self_ask import self_ask as self_ask
 from .serving.app import create_app as create_app
 from .template.cited import Citation as Citation
 from .template.cited import Cited as Cited
+from .template.span import Span as Span
 from .template.wording import Template as Template
 from .tools.mcp import mcp_tools as mcp_tools
 from .tools.program_of_thought import program_of_thought as program_of_thought

@@ -65,7 +65,8 @@ class Layers:
         strategy, below = self.remaining[0], replace(self, remaining=self.remaining[1:])
         trace, filters = Trace(f"{self.path}/{strategy.name}", "strategy", inputs), {}
         if isinstance(strategy, BaseSearch):
-            filters = {"where": {**current().where, **self.filters(inputs)}}
+            trace.where = {**current().where, **self.filters(inputs)}
+            filters = {"where": trace.where}
         else:
             listener = None  # Only a search is sure to pass its step's value on unchanged.
         with tracing(trace, **filters):
@@ -232,10 +233,7 @@ class Call:
         with tracing(self._below.body_trace(self.inputs)) as trace:
             readings = ModelCall(self.step, draft, trace).sample(n)
         trace.finish(readings[0].value, readings[0].rationale)
-        return [
-            Sample(one.value, one.rationale, trace, getattr(one, "tool_calls", ()))
-            for one in readings
-        ]
+        return [Sample(one.value, one.rationale, trace, one.tool_calls) for one in readings]
 
     def score(
         self,

@@ -13,6 +13,7 @@ from promptflow_icl.types import (
     Completion,
     Constraint,
     Message,
+    ModelInfo,
     Prompt,
     Reply,
     Request,
@@ -39,8 +40,15 @@ class _JsonTools:
 
     def __init__(self, inner: LM) -> None:
         self._inner = inner
-        self.info = replace(inner.info, calls_tools=True)
-        self.provider = getattr(inner, "provider", None)
+        self._sent: list[Request] = []
+
+    @property
+    def info(self) -> ModelInfo:
+        return replace(self._inner.info, calls_tools=True)
+
+    def forget(self, _: Request) -> None:
+        while self._sent and (forget := getattr(self._inner, "forget", None)):
+            forget(self._sent.pop())
 
     def count_tokens(self, prompt: Prompt, /) -> int:
         return self._inner.count_tokens(_as_text(prompt))
@@ -49,6 +57,7 @@ class _JsonTools:
         self, request: Request, on_text: Callable[[str], None] | None = None, /
     ) -> Future[Reply]:
         answering = replace(request, prompt=_as_text(request.prompt), tools=())
+        self._sent.append(answering)
         if not request.tools:
             return self._inner.submit(answering, on_text)
         choosing = replace(
@@ -57,6 +66,7 @@ class _JsonTools:
             constraint=Constraint(json=_choice_schema(request.tools)),
             stop=(),
         )
+        self._sent.append(choosing)
         reply = current().canceller.wait(self._inner.submit(choosing))
         [chosen], number = reply.completions, len(request.prompt.messages)
         if call := _read_call(chosen.text, f"call{number:05}"):

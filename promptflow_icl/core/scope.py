@@ -191,7 +191,12 @@ def _connect_once(spec: str) -> LM:
         return _connected.get(spec) or _connected.setdefault(spec, connect(spec))
 
 
-def _forget_connections() -> None:
+def forget_connection(spec: str) -> None:
+    """The next use of the spec connects again, as it must once its weights were rewritten."""
+    _connected.pop(spec, None)
+
+
+def _after_fork() -> None:
     global _connecting
     _connecting = threading.Lock()
     # Kept alive, as closing one in the child could stop the parent's server.
@@ -201,7 +206,7 @@ def _forget_connections() -> None:
 
 _inherited: list[LM] = []
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_connections)
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 @contextmanager

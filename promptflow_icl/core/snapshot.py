@@ -7,16 +7,22 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from promptflow_icl.template.values import SECRETS
 from promptflow_icl.types import Message, Passage
 
 _UNCHANGING = frozenset({str, int, float, bool, bytes, type(None), Passage, Message})
 
 
 def snapshot(value: Any, copies: dict[int, Any] | None = None) -> Any:
-    """Data is copied deeply. Other objects, such as a connection or an index, are not."""
+    """Data is copied deeply. Other objects, such as a connection or an index, are not.
+
+    `copies` collects each copy, and each secret, by the id of its original.
+    """
     if type(value) in _UNCHANGING:
         return value
     copies = {} if copies is None else copies
+    if isinstance(value, SECRETS):
+        copies[id(value)] = value
     if id(value) in copies:
         return copies[id(value)]
     if type(value) is tuple:

@@ -76,6 +76,8 @@ class Step(Generic[P, R]):
         if self.needs_self and args:
             return self._bound(args[0])._run(args[1:], kwargs, listener)
         inputs, scope = self.arguments(args, kwargs), current()
+        if isinstance(self.body, Predictor):
+            inputs = self.declared.with_secrets_wrapped(inputs)
         if scope.called is not None:
             scope.called[self] = None
         path = f"{scope.path}/{self.name}" if scope.path else self.name

@@ -3,7 +3,10 @@
 import asyncio
 import contextlib
 import contextvars
+import gc
 import queue
+import threading
+import time
 import weakref
 from collections.abc import Callable, Generator
 from concurrent import futures
@@ -14,6 +17,7 @@ from promptflow_icl.core.scope import Listener, current, within
 from promptflow_icl.core.threads import spawn
 from promptflow_icl.core.trace import Run
 from promptflow_icl.errors import DefinitionError, ParseError
+from promptflow_icl.template.cited import Cited
 from promptflow_icl.template.render import show
 
 T = TypeVar("T")
@@ -21,7 +25,9 @@ R = TypeVar("R")
 
 # Closing waits this long for the call to end, so that its cost is in the caller's trace.
 _CLOSING_SECONDS = 1.0
+_UNREAD_SECONDS = 0.5
 _END: Any = object()
+_collecting = threading.Lock()
 
 
 class _Channel:
@@ -30,11 +36,33 @@ class _Channel:
     def __init__(self) -> None:
         self.items: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.wake: Callable[[], object] = lambda: None
+        self._check_at = 0.0
+        self._patience = _UNREAD_SECONDS
 
     def put(self, item: Any) -> None:
+        if self.items.empty():
+            self._check_at = time.monotonic() + self._patience
+        elif time.monotonic() > self._check_at:
+            # A web server abandons a plain generator in a reference cycle when its client leaves.
+            # Collecting that drops the stream, which stops the model. A slow reader is unharmed.
+            self._patience *= 2
+            self._check_at = time.monotonic() + self._patience
+            _collect_garbage()
         self.items.put(item)
         with contextlib.suppress(RuntimeError):  # The reader's loop has closed.
             self.wake()
+
+
+def _collect_garbage() -> None:
+    """One collection serves all the streams that ask at about the same time."""
+
+    def collect() -> None:
+        gc.collect()
+        time.sleep(_UNREAD_SECONDS)
+        _collecting.release()
+
+    if _collecting.acquire(blocking=False):
+        threading.Thread(target=collect, daemon=True).start()
 
 
 class Stream(Generator[T, None, None], Generic[T, R]):
@@ -146,7 +174,7 @@ def text_pieces(call: Callable[[Listener], Run[R]]) -> Stream[str, R]:
 
         run = call(Listener(on_text=on_text))
         # What a program has said stands for a value that is not text.
-        answer = sent if sent and not isinstance(run.value, str) else show(run.value)
+        answer = sent if sent and not isinstance(run.value, str | Cited) else show(run.value)
         if not answer.startswith(sent):
             error = ParseError(f"The streamed text was not the answer, {answer[:200]!r}.")
             error.trace = run.trace

@@ -12,6 +12,7 @@ from promptflow_icl.core.snapshot import snapshot
 from promptflow_icl.display import Shown
 from promptflow_icl.plain import plain
 from promptflow_icl.template.render import show
+from promptflow_icl.template.values import SECRETS, Masker
 from promptflow_icl.types import Message, Passage, Prompt, Reply, Usage
 
 if TYPE_CHECKING:
@@ -93,14 +94,18 @@ class Trace(Shown):
         self.step = self.step or self.name
 
     def set_inputs(self, inputs: Mapping[str, Any]) -> None:
-        self.inputs = {name: snapshot(value) for name, value in inputs.items()}
+        copies: dict[int, Any] = {}
+        self.inputs = {name: snapshot(value, copies) for name, value in inputs.items()}
+        self._secrets = [each for each in copies.values() if isinstance(each, SECRETS)]
 
     def __getstate__(self) -> dict[str, Any]:
         """An error takes its trace along to other processes, where a step cannot follow."""
-        return vars(self) | {"source": None}
+        return vars(self) | {"source": None, "where": dict(self.where)}
 
     def finish(self, value: T, rationale: str | None = None) -> T:
         self.value, self.rationale = snapshot(value), rationale
+        if self._secrets:  # A model may repeat one.
+            self.value = Masker({"secrets": self._secrets})(self.value)
         return value
 
     def walk(self, *, kept: bool = False) -> Iterator[Trace]:

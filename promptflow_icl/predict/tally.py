@@ -10,6 +10,7 @@ from typing import Any, get_args, get_origin
 from pydantic import BaseModel
 
 from promptflow_icl.core.call import Sample
+from promptflow_icl.template.cited import Cited
 from promptflow_icl.template.render import show
 from promptflow_icl.template.scalars import options_of
 from promptflow_icl.template.structures import unwrap
@@ -56,6 +57,8 @@ def _commonest_first(group: list[Sample]) -> list[Sample]:
 
 def _normal(value: Any, kind: Any = Any) -> Hashable:
     """Ignores case, spacing, bold, a final stop and the order of labels, but no sign or symbol."""
+    if isinstance(value, Cited):
+        return _normal(value.without_markers)
     if fields := _fields(value):
         return type(value).__name__, tuple(fields)
     kind = unwrap(kind)[0]

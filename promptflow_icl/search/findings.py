@@ -47,16 +47,23 @@ class Findings:
         self._first = call.search(index, question, self._depth, chains=chains)
         self._hops: list[list[Passage]] = []
 
-    def follow(self, queries: Sequence[str | None]) -> list[Passage] | None:
-        """Search for one hop's queries, and give their passages. None if none asks anything new."""
+    def follow(
+        self, queries: Sequence[str | None], *, chains: bool = False, known: str | None = None
+    ) -> list[Passage] | None:
+        """Search for one hop's queries, and give their passages. None if none asks anything new.
+
+        `known` is a sentence of reasoning. It counts half as much as the queries together.
+        """
         asked = _ENOUGH | set(map(_normalised, self._call.trace.queries))
         fresh = [query.strip() for query in queries if query and _normalised(query) not in asked]
         # A hop ends the search when most of its samples say so.
         if 2 * len(fresh) < len(queries) or not fresh:
             return None
-        counts = Counter(fresh)
-        rankings = (self._call.search(self._index, query, self._depth) for query in counts)
-        self._hops.append(fuse(rankings, counts.values()))
+        weights: dict[str, float] = dict(Counter(fresh))
+        if known and _normalised(known) not in asked:
+            weights.setdefault(known, len(fresh) / 2)
+        rankings = [self._call.search(self._index, q, self._depth, chains=chains) for q in weights]
+        self._hops.append(fuse(rankings, weights.values()))
         return self._hops[-1]
 
     def ranked(self) -> list[Passage]:

@@ -31,7 +31,7 @@ def write_code(task: str) -> str:
 
 @step
 def fix_code(task: str, code: str, error: str) -> str:
-    """Correct the Python program, which must assign the result to `answer`. Reply with code only."""
+    """Correct the Python program. It must assign its result to `answer`. Reply with code only."""
     raise NotImplementedError
 
 

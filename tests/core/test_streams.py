@@ -26,7 +26,7 @@ def returns_a_step(question: str) -> str:
 @icl.program
 def returns_a_name(question: str) -> str:
     reply = ask(ask(question))
-    return reply
+    return reply  # noqa: RET504
 
 
 @icl.program

@@ -1,4 +1,5 @@
 import itertools
+from typing import Literal
 
 import pytest
 from pydantic import BaseModel
@@ -80,3 +81,27 @@ def test_records_that_differ_in_free_text_are_decided_by_their_other_fields():
 
     samples = ["a\nCity: Lyon", "b\nCity: Paris", "c\nCity: paris"]
     assert run(icl.self_consistency(3)(returning(Reasoned)), samples)[0].value.city == "Paris"
+
+
+def test_lists_of_labels_agree_in_any_order_and_other_lists_do_not():
+    replies = ['["feature"]'] * 2 + ['["bug", "billing"]'] * 2 + ['["billing", "bug"]'] * 2
+    labels = returning(list[Literal["bug", "billing", "feature"]])
+    assert sorted(run(icl.self_consistency(6)(labels), replies)[0].value) == ["billing", "bug"]
+    assert run(icl.self_consistency(6)(returning(list[str])), replies)[0].value == ["feature"]
+
+
+@pytest.mark.parametrize(
+    ("source", "replies", "votes"),
+    [
+        ("", ["Mann", "Mann", "Ridley Scott", "Sir Ridley Scott", "It is Ridley Scott."], [3, 2]),
+        ("Sir Ridley Scott made it.", ["Scott", "Ridley Scott", "Mann"], [2, 1]),
+        ("He left York for New York.", ["York", "New York", "New York"], [2, 1]),
+        ("", ["guilty", "not guilty", "not guilty"], [2, 1]),
+        ("It cost 5 million.", ["5", "5 million", "5 million"], [2, 1]),
+        ("", ["Ada King", "Alan Kay", "Ada King and Alan Kay"], [1, 1, 1]),
+    ],
+)
+def test_answers_that_mean_one_span_vote_together(source, replies, votes):
+    step = icl.self_consistency(len(replies))(answer)
+    result, _ = run(step, replies, [icl.Passage(text=source)], "Which?")
+    assert list(result.votes.values()) == votes

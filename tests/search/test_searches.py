@@ -90,3 +90,28 @@ def test_self_ask_answers_its_follow_ups_and_shows_them_to_the_step():
         in lm.prompts[-1]
     )
     assert titles(result) == ["Alien", "Heat", "Scott"]
+
+
+def test_a_reasoned_hop_searches_for_its_sentence_too():
+    replies = ["Alien is by Ridley Scott.\nSearch query: Tyneside", "x"]
+    result, _ = run(icl.multihop(shelf := films(), k=4, reason=True)(answer), replies, QUESTION)
+    assert shelf.queries == [QUESTION, "Tyneside", "Alien is by Ridley Scott."]
+    assert titles(result)[:3] == ["Alien", "Heat", "Shields"]
+
+
+def test_a_models_query_starts_chains_of_its_own():
+    class Chained(Shelf):
+        def search_chains(self, question, k):
+            return [icl.Passage(title=f"Chain of {question}", text="x")]
+
+    result, _ = run(icl.multihop(Chained())(answer), ["Scott", "x"], "Alien")
+    assert titles(result) == ["Chain of Alien", "Chain of Scott"]
+
+
+@pytest.mark.parametrize(
+    ("picks", "kept"),
+    [(["[3, 1, 99]"], ["Alien", "Shields"]), (["No idea.", "None."], ["Alien", "Heat"])],
+)
+def test_the_passages_that_the_model_picks_come_first(picks, kept):
+    step = icl.multihop(films(), k=2, pick=True)(answer)
+    assert titles(run(step, ["Tyneside", *picks, "x"], QUESTION)[0]) == kept
