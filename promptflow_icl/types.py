@@ -119,7 +119,7 @@ class Message:
 
     role: Literal["system", "user", "assistant"]
     content: str
-    parts: tuple[Part, ...] = field(default=(), repr=False)
+    parts: tuple[Part, ...] = ()
 
     def as_text(self) -> str:
         """The text with its tool calls and results, for a reader."""

@@ -32,7 +32,33 @@ class Bot:
 def no_context(question: str) -> str:
     raise NotImplementedError
 
+def stock(item: str) -> int:
+    return 0
+
+class Store:
+    async def search(self, query: str, k: int) -> list[icl.Passage]:
+        return []
+
+@icl.retrieve(Store(), where=["tenant"])
+@icl.react([stock], max_turns=3)
+@icl.step(retries=2, instructions="Help.")
+def agent(context: list[icl.Passage], question: str, tenant: str) -> icl.Cited:
+    raise NotImplementedError
+
+@icl.self_consistency(3)
+@icl.program
+async def service(question: str) -> list[icl.Citation]:
+    return list((await agent.acall(question, tenant="acme")).citations)
+
 async def main() -> None:
+    assert_type(await service.acall("Why?"), list[icl.Citation])
+    assert_type((await service.arun("Why?")).value, list[icl.Citation])
+    assert_type(await count.amap(["How many?"], return_exceptions=True), list[int | Exception])
+    async for piece in (stream := agent.astream("Why?", "acme")):
+        assert_type(piece, str)
+    assert_type(stream.run.value, icl.Cited)
+    agent("Why?")  # error
+    await service.acall(3)  # error
     assert_type(count("How many?"), int)
     assert_type(count.run(question="How many?").value, int)
     assert_type(await count.acall("How many?"), int)

@@ -1,0 +1,54 @@
+"""Prompts and a saved file, as release 0.1.0 wrote them in pinned-v1.json."""
+
+import json
+from pathlib import Path
+from typing import Literal
+
+import pytest
+
+import promptflow_icl as icl
+from promptflow_icl.testing import FakeLM
+from tests.helpers import WordEmbedder, answer, films, pairs, returning
+
+PINNED = Path(__file__).with_name("pinned-v1.json")
+MODES = ["chat", "completion", "seq2seq"]
+
+
+def stacks():
+    knn = icl.knn_demos(pairs("Who made Heat?", "blue sky"), k=1, embedder=WordEmbedder())
+    demonstrated = icl.few_shot(pairs("a", "b", "c", "d"), k=2, seed=3)(knn(answer))
+    reasoned = icl.self_consistency(2)(icl.chain_of_thought()(demonstrated))
+    label = returning(Literal["film", "book"])
+    return {
+        "multihop": icl.multihop(films(), k=3)(reasoned),
+        "self_ask": icl.self_ask(films(), 1, k=2)(answer),
+        "channel": icl.rank("channel")(label),
+        "calibrated": icl.rank("calibrated")(label),
+    }
+
+
+def reply(prompt):
+    return "It is so.\nAnswer: Scott" if prompt.endswith("Reasoning:") else "Ridley Scott"
+
+
+def prompts(name, mode):
+    with icl.using(lm := FakeLM(reply, mode=mode)):
+        stacks()[name]("Who made Alien?")
+    return sorted(lm.prompts)
+
+
+def saved(path):
+    train = [icl.Example({"question": "Who made Alien?"}, "Scott")]
+    with icl.using(FakeLM(reply)):
+        icl.bootstrap(stacks()["multihop"], train).save(path)
+    return json.loads(path.read_text("utf-8"))
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("name", stacks())
+def test_prompts_are_as_released(name, mode):
+    assert prompts(name, mode) == json.loads(PINNED.read_text("utf-8"))["prompts"][name][mode]
+
+
+def test_a_saved_program_is_as_released(tmp_path):
+    assert saved(tmp_path / "answer.json") == json.loads(PINNED.read_text("utf-8"))["saved"]
