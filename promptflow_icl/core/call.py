@@ -118,7 +118,7 @@ class Layers:
     def filters(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments that the step's search names in `where=`."""
         given = {**self.step.declared.defaults, **inputs}
-        return {name: given[name] for name in as_names(self.step.search and self.step.search.where)}
+        return {name: given[name] for name in self.step.filter_names}
 
     @property
     def is_one_request(self) -> bool:

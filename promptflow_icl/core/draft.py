@@ -69,7 +69,7 @@ class Draft:
 def build_draft(step: Step[..., Any], inputs: Mapping[str, Any]) -> Draft:
     """The request after every edit. Its `demos` are then all that the prompt shows, in order."""
     form, scope = step.predictor.form, current()
-    hidden = as_names(step.search and step.search.where)
+    hidden = step.filter_names
 
     def visible(values: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in values.items() if name not in hidden}

@@ -12,7 +12,7 @@ def is_frame(data: object) -> bool:
 def rows_of(data: Any) -> Iterable[Any]:
     """A dict for each row of a DataFrame, or the values of a Series. Missing values are None."""
     if isinstance(data, list | tuple) or (wrapped := _wrapped(data)) is data:
-        return data  # type: ignore[no-any-return]
+        return data
     if hasattr(wrapped, "iter_rows"):
         rows = wrapped.iter_rows(named=True)
         return ({str(name): _cell(value) for name, value in row.items()} for row in rows)

@@ -31,7 +31,7 @@ def search(
     with tracing(trace):
         if filters:
             check_retriever(index, filtered=True)
-            index = resolved(index.where(**filters))  # type: ignore[attr-defined]
+            index = resolved(index.where(**filters))  # type: ignore[union-attr]
             check_retriever(index, filtered=False)
         if chains and isinstance(index, ChainRetriever):
             found = list(resolved(index.search_chains(query, k)))

@@ -15,6 +15,7 @@ from promptflow_icl.core.attempt import Preview
 from promptflow_icl.core.awaiting import blocked_loops, on_thread
 from promptflow_icl.core.body import Predictor, Program
 from promptflow_icl.core.call import Layers
+from promptflow_icl.core.draft import as_names
 from promptflow_icl.core.scope import Listener, current, tracing, within
 from promptflow_icl.core.state import StepState, pool_of, state_of, with_state
 from promptflow_icl.core.strategy import AnyStrategy, BaseSearch
@@ -257,6 +258,11 @@ class Step(Generic[P, R]):
     @cached_property
     def search(self) -> BaseSearch | None:
         return next((each for each in self.strategies if isinstance(each, BaseSearch)), None)
+
+    @cached_property
+    def filter_names(self) -> list[str]:
+        """The parameters that its search names in `where=`."""
+        return as_names(self.search.where) if self.search else []
 
     @cached_property
     def keyed(self) -> dict[str, AnyStrategy]:

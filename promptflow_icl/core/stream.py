@@ -106,7 +106,7 @@ class Stream(Generator[T, None, None], Generic[T, R]):
         if self._outcome is None and (task := asyncio.current_task()):
             # A web server whose client has left cancels the task, and never closes the stream.
             canceller = self._canceller
-            task.add_done_callback(lambda done: done.cancelled() and canceller.cancel())
+            task.add_done_callback(lambda done: canceller.cancel() if done.cancelled() else None)
         self._start(loop=loop)
         try:
             while self._channel.items.empty():

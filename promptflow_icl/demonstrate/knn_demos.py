@@ -55,7 +55,7 @@ class knn_demos(BaseStrategy):
             from promptflow_icl.index.embedders import DEFAULT_EMBEDDER, load_embedder
         texts = tuple(text_of(example.inputs, self.on) for example in as_pool(self.examples))
         if isinstance(self.embedder, str | None):
-            embedder: Embedder = load_embedder(self.embedder or DEFAULT_EMBEDDER)
+            embedder: Any = load_embedder(self.embedder or DEFAULT_EMBEDDER)
             vectors = _shared_vectors(embedder, texts)
         else:
             embedder, vectors = self.embedder, self.embedder.embed_queries(texts)

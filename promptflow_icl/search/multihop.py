@@ -96,7 +96,7 @@ class multihop(IndexSearch):
     @cached_property
     def _writers(self) -> list[Step[..., Any]]:
         """A step for each later hop, so that each has demonstrations of its own."""
-        writer = self.query
+        writer: Any = self.query
         if self.reason and "chain_of_thought" not in writer.keyed:
             writer = reasoned_query if writer is next_query else chain_of_thought()(writer)
         writer = sampled(self.queries)(writer) if self.queries > 1 else writer

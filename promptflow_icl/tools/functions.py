@@ -26,7 +26,7 @@ def as_function(given: Callable[..., Any] | Function) -> Function:
     if isinstance(given, Function):
         return given
     given = step_of(given)  # type: ignore[arg-type]
-    named = getattr(given, "func", given)  # A functools.partial has neither name nor docstring.
+    named: Any = getattr(given, "func", given)  # A functools.partial has neither name nor docstring.
     name = getattr(named, "__name__", "")
     if not (callable(given) and re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)):
         raise DefinitionError(f"A tool is a function with a name in ASCII, not {given!r:.60}.")
@@ -47,7 +47,7 @@ def as_function(given: Callable[..., Any] | Function) -> Function:
         return {str(field.alias): getattr(valid, key) for key, field in fields}
 
     def run(**values: Any) -> Any:
-        bound = inspect.BoundArguments(inspect.signature(given), values)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(inspect.signature(given), values)
         bound.apply_defaults()
         return given(*bound.args, **bound.kwargs)
 
@@ -56,7 +56,8 @@ def as_function(given: Callable[..., Any] | Function) -> Function:
 
 def _fields(function: Callable[..., Any], name: str) -> dict[str, Any]:
     # What a partial has fixed, such as a user's id, is not the model's to change.
-    fixed, fields = getattr(function, "keywords", {}), {}
+    fixed = getattr(function, "keywords", {})
+    fields: dict[str, Any] = {}
     types = function.declared.types if isinstance(function, Step) else {}
     for parameter in inspect.signature(function, eval_str=True).parameters.values():
         if parameter.name in fixed:
