@@ -70,10 +70,20 @@ def misplaced_key(data: Any, schema: Any, root: Mapping[str, Any]) -> str | None
     """
     if not isinstance(data, dict | list):
         return None
-    kind = "object" if isinstance(data, dict) else "array"
-    fitting = [branch for branch in branches(schema, root) if branch.get("type", kind) == kind]
+    options = branches(schema, root)
+    fitting = [branch for branch in options if _could_be(data, branch)] or options
     keys = [_misplaced_in_branch(data, branch, root) for branch in fitting]
     return keys[0] if keys and None not in keys else None
+
+
+def _could_be(data: dict[str, Any] | list[Any], schema: Mapping[str, Any]) -> bool:
+    """Whether validation might choose this member of a union."""
+    if isinstance(data, list):
+        return schema.get("type") in ("array", None)
+    tags = {key: own["const"] for key, own in schema.get("properties", {}).items() if "const" in own}
+    has_keys = data.keys() >= set(schema.get("required", ()))
+    has_tags = all(data.get(key, tag) == tag for key, tag in tags.items())
+    return schema.get("type") in ("object", None) and has_keys and has_tags
 
 
 def _misplaced_in_branch(

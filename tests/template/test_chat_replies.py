@@ -42,7 +42,11 @@ class Distance(BaseModel):
         (Mood, "**Positive** - the writer is glad.", "positive"),
         (bool, "Yes, the sum is right.", True),
         (bool, "No. Whales are mammals.", False),
-        (Letter, '{"subject": "Re", "body": "Body: none"}', Letter(subject="Re", body="Body: none")),
+        (
+            Letter,
+            '{"subject": "Re", "body": "Body: none"}',
+            Letter(subject="Re", body="Body: none"),
+        ),
         (Letter, '{"subject": "Hi", "body": "A,\\n\\nB"}', Letter(subject="Hi", body="A,\n\nB")),
         (Letter, "Body: A,\n\nB\nSubject: Hi", Letter(subject="Hi", body="A,\n\nB")),
         (Letter, "Here:\n```\nSubject: Hi\nBody: B\n```\nEnjoy!", Letter(subject="Hi", body="B")),
@@ -51,7 +55,11 @@ class Distance(BaseModel):
         (Song, '{"Title": "Blue", "Year": "1,971"}', Song(title="Blue", year=1971)),
         (Song, '{"title": "None", "year": null, "note": 1}', Song(title="None")),
         (Paint, "{}", Paint()),
-        (Basket, 'Empty is {"paints": []}. Yours:\n```\n{"paints": [{}]}\n```', Basket(paints=[{}])),
+        (
+            Basket,
+            'Empty is {"paints": []}. Yours:\n```\n{"paints": [{}]}\n```',
+            Basket(paints=[{}]),
+        ),
         (list[str], "Sure:\n- a\n- b\n\nAnything else?", ["a", "b"]),
     ],
 )
@@ -128,7 +136,9 @@ def test_a_chat_model_is_asked_for_a_record_as_json_in_the_template_s_words():
     result, lm = run(step, ['{\n"Tone": "warm",\n"is_spam": true}'])
     assert result.value == Verdict(mood="positive", is_spam=True)
     [request] = lm.requests
-    assert request.prompt.messages[2].content == '{"Tone": "warm", "is_spam": false, "note": "a\\nb"}'
+    assert (
+        request.prompt.messages[2].content == '{"Tone": "warm", "is_spam": false, "note": "a\\nb"}'
+    )
     assert request.constraint.json["properties"]["Tone"] == {"enum": ["warm", "negative", None]}
     assert (request.constraint.json["required"], request.stop) == (["Tone", "is_spam"], ())
 

@@ -61,7 +61,11 @@ def test_nested_values_have_their_types_while_they_grow():
 
 
 def test_a_list_grows_by_whole_numbers_and_a_number_comes_once():
-    assert distinct(map(tuple, partials(returning(list[int]), "[10, 200]"))) == [(), (10,), (10, 200)]
+    assert distinct(map(tuple, partials(returning(list[int]), "[10, 200]"))) == [
+        (),
+        (10,),
+        (10, 200),
+    ]
     assert partials(returning(int), "1234") == [1234]
 
 

@@ -55,7 +55,7 @@ def test_no_error_holds_a_secret(reply):
 
 def test_a_bad_example_s_error_does_not_print_its_secret():
     example = icl.Example({"password": SECRET}, "weak")
-    with pytest.raises(icl.DefinitionError, match="whole number|single number") as caught:
+    with pytest.raises(icl.DefinitionError, match="single number") as caught:
         icl.few_shot([example])(strength)
     assert not leaks("".join(traceback.format_exception(caught.value)))
 

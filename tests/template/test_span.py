@@ -38,7 +38,8 @@ def test_a_span_costs_one_request_and_is_spelt_as_its_source(written, value):
 
 
 @pytest.mark.parametrize(
-    "written", ["It was Ridley Scott, of course.", "art", "500", "Ridley Scott made it in", "Yes, no"]
+    "written",
+    ["It was Ridley Scott, of course.", "art", "500", "Ridley Scott made it in", "Yes, no"],
 )
 def test_any_other_text_is_asked_for_again_among_spans(written):
     result, lm = run(read, [written, "Ridley Scott"], CONTEXT, "Who?")
