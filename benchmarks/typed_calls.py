@@ -1,4 +1,4 @@
-"""How often typed calls are valid at the first try: python -m benchmarks.typed_calls --lm URL
+"""How often typed calls are valid at the first try: python benchmarks/typed_calls.py --lm URL
 
 Each call's replies go into a JSON file, and a call that is already there is not made again.
 tests/template/test_recorded_replies.py replays such a file.
@@ -9,8 +9,9 @@ import json
 from pathlib import Path
 from typing import Any
 
+from typed_cases import CASES, WITH_THINKING, Case
+
 import promptflow_icl as icl
-from benchmarks.typed_cases import CASES, WITH_THINKING, Case
 from promptflow_icl.template.render import show
 
 

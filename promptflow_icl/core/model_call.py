@@ -148,6 +148,7 @@ class ModelCall:
             choices += ("None",) if unwrap(form.signature.output)[1] else ()
             if first.answer and not choices:
                 return first
+        turns: tuple[Message, ...]
         # To go on from the same words would begin the same sentence again, in place of a span.
         if info.mode == "chat" and (not info.continues or (form.span and first.answer)):
             turns = (Message("assistant", written), render.answer_request(form))

@@ -38,7 +38,7 @@ class Form:
         self.instructions = (signature.doc if given is None else given).strip()
         self._taken: set[str] = set()
         flat = flat_fields(signature.output)
-        kinds = {name: info.annotation for name, info in flat.items()} or {
+        kinds: dict[str, Any] = {name: info.annotation for name, info in flat.items()} or {
             "output": signature.output
         }
         names = [*signature.types, "rationale", *kinds]
@@ -59,7 +59,7 @@ class Form:
         labels = "|".join(re.escape(f.label) for f in (*self.inputs, self.rationale, *self.outputs))
         # Matches at the start of any line that a reader could take for a field.
         self.label_like = re.compile(rf"(?im)^(?=[-*# ]{{0,8}}(?:final )?(?:{labels})\**:)")
-        # A flat record as a single field, which is how a chat model is asked for it.
+        # A flat record as a single field, which is how all but base models are asked for it.
         self.record = self._record(flat) if flat else None
         # Set where the whole result is a span, which a constraint can then enforce.
         self.span = first.span if unwrap(signature.output)[0] is str else None
@@ -67,7 +67,7 @@ class Form:
 
     def reply_fields(self, mode: Mode) -> tuple[Field, ...]:
         """The fields that this kind of model is asked to write."""
-        return (self.record,) if self.record and mode == "chat" else self.outputs
+        return (self.record,) if self.record and mode != "completion" else self.outputs
 
     def _record(self, infos: Mapping[str, FieldInfo]) -> Field:
         labels = ("Answer", "Final answer", "Result")

@@ -96,7 +96,9 @@ class Parser:
         kind = unwrap(form.signature.output)[0]
         if form.record and not answer.lstrip("`json\n").startswith("{"):
             with contextlib.suppress(ValueError):
-                lines = records.split_lines(form.outputs, answer, is_chat=self.mode == "chat")
+                lines = records.split_lines(
+                    form.outputs, answer, wanted_json=self._first is form.record
+                )
                 # A number or a choice is known only once the next field has begun.
                 whole = [
                     (f, own) for f, own in lines if not f.codec.pattern or f is not lines[-1][0]
@@ -120,7 +122,7 @@ class Parser:
         if form.record and records.is_object(form.outputs, answer):
             return form.record.codec.read(answer)
         if form.record:
-            return records.read_lines(form.outputs, answer, is_chat=self.mode == "chat")
+            return records.read_lines(form.outputs, answer, wanted_json=self._first is form.record)
         try:
             return codec.read(answer)
         except ValueError:

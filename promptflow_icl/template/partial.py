@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import RootModel
@@ -39,7 +39,11 @@ def partial_value(data: Any, annotation: Any, is_open: bool = False) -> Any:
     if is_model(kind) and issubclass(kind, RootModel):
         return kind.model_construct(partial_value(data, field_types(kind)["root"], is_open))
     if isinstance(data, dict | list):
-        return None if is_union(kind) else _partial_container(data, kind, is_open)
+        if not _has_shape(data, kind):
+            return None
+        if isinstance(data, list):
+            return _partial_list(data, kind, is_open)
+        return _partial_object(data, kind, is_open)
     if kind is Cited and isinstance(data, str):
         return Cited(data)
     if kind in (str, Any) or not is_open:
@@ -48,21 +52,25 @@ def partial_value(data: Any, annotation: Any, is_open: bool = False) -> Any:
     return None
 
 
-def _partial_container(data: dict[str, Any] | list[Any], kind: Any, is_open: bool) -> Any:
-    origin, arguments = get_origin(kind) or kind, get_args(kind)
-    if isinstance(data, list):
-        kinds = [*(() if item_type(kind) else arguments), *[item_type(kind) or Any] * len(data)]
-        items = [
-            partial_value(each, own, is_open and number == len(data))
-            for number, (each, own) in enumerate(zip(data, kinds, strict=False), 1)
-        ]
-        if origin in (set, frozenset):  # An unfinished item would be one more member.
-            return origin(each for each in items[: len(items) - is_open] if each is not None)
-        items = items[:-1] if items and items[-1] is None and data[-1] is not None else items
-        return tuple(items) if origin is tuple else items
+def _partial_list(data: list[Any], kind: Any, is_open: bool) -> Any:
+    origin = get_origin(kind) or kind
+    by_position = get_args(kind) if origin is tuple and not item_type(kind) else ()
+    kinds = [*by_position, *[item_type(kind) or Any] * len(data)]
+    items = [
+        partial_value(each, own, is_open and number == len(data))
+        for number, (each, own) in enumerate(zip(data, kinds, strict=False), 1)
+    ]
+    if origin in (set, frozenset):  # An unfinished item would be one more member.
+        whole = items[: len(items) - is_open]
+        return origin(each for each in whole if each is not None and isinstance(each, Hashable))
+    items = items[:-1] if items and items[-1] is None and data[-1] is not None else items
+    return tuple(items) if origin is tuple else items
+
+
+def _partial_object(data: dict[str, Any], kind: Any, is_open: bool) -> Any:
     types, last = field_types(kind), next(reversed(data), None)
     names = {reply_key(n, info): n for n, info in getattr(kind, "__pydantic_fields__", {}).items()}
-    key_type, value_type = arguments if len(arguments) == 2 else (str, Any)
+    key_type, value_type = get_args(kind) if len(get_args(kind)) == 2 else (str, Any)
     values = {}
     for key, part in data.items():
         name = names.get(key, key) if types else partial_value(key, key_type)
@@ -81,12 +89,16 @@ def partial_record(kind: Any, values: Mapping[str, Any]) -> Any:
     return record
 
 
+def _has_shape(data: Any, kind: Any) -> bool:
+    origin = get_origin(kind) or kind
+    if isinstance(data, list):
+        return origin in (Any, list, tuple, set, frozenset, Sequence)
+    return isinstance(data, dict) and (origin in (Any, dict, Mapping) or bool(field_types(kind)))
+
+
 def _fits(data: Any, kind: Any) -> bool:
     """Whether unfinished data can still become this member of a union."""
-    types = field_types(kind)
-    if isinstance(data, list):
-        return item_type(kind) is not None
-    if not (isinstance(data, dict) and types):
-        return isinstance(data, dict) and get_origin(kind) is dict
-    tags = {n: get_args(own) for n, own in types.items() if get_origin(unwrap(own)[0]) is Literal}
+    if not (isinstance(data, dict) and (types := field_types(kind))):
+        return _has_shape(data, kind)
+    tags = {n: get_args(own) for n, own in types.items() if get_origin(own) is Literal}
     return data.keys() <= types.keys() and all(data[n] in tags[n] for n in data.keys() & tags)

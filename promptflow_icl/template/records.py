@@ -1,7 +1,7 @@
 """A flat record: a model whose every field is a text, a number, a date or a choice.
 
-A chat model is asked for it as a JSON object, and any other model as labelled lines. Either form
-is read from either kind of model.
+A base model is asked for it as labelled lines, and any other model as a JSON object. Either form
+is read from any model.
 """
 
 import contextlib
@@ -91,7 +91,7 @@ def _json_form(
         hint = "true or false"
     elif codec.choices:
         schema = {"enum": [*codec.choices, *[None] * nullable]}
-    hint = ", ".join(filter(None, [hint, *field.bounds, field.span and field.span.description]))
+    hint = field.span.description if field.span else ", ".join([hint, *field.bounds])
     return schema, f"{hint or 'text'}, or null" if nullable else hint
 
 
@@ -123,9 +123,9 @@ def is_object(fields: Sequence[Field], text: str) -> bool:
     return bool(opened) and not any(field.opening.search(text) for field in fields)
 
 
-def read_lines(fields: Sequence[Field], text: str, *, is_chat: bool) -> dict[str, Any]:
+def read_lines(fields: Sequence[Field], text: str, *, wanted_json: bool) -> dict[str, Any]:
     values = {}
-    for field, own in split_lines(fields, text, is_chat=is_chat):
+    for field, own in split_lines(fields, text, wanted_json=wanted_json):
         try:
             values[field.name] = field.codec.read(_unquoted(own))
         except ValueError as error:
@@ -133,7 +133,9 @@ def read_lines(fields: Sequence[Field], text: str, *, is_chat: bool) -> dict[str
     return values
 
 
-def split_lines(fields: Sequence[Field], text: str, *, is_chat: bool) -> list[tuple[Field, str]]:
+def split_lines(
+    fields: Sequence[Field], text: str, *, wanted_json: bool
+) -> list[tuple[Field, str]]:
     """The text of each field that the reply gives, in the reply's order."""
     marks = _labels(fields, text)
     fences = list(FENCE.finditer(text))
@@ -150,7 +152,7 @@ def split_lines(fields: Sequence[Field], text: str, *, is_chat: bool) -> list[tu
         raise ValueError("it must give each field once")
     if fields[0].name not in labelled and (first := text[: ends[0]].strip()):
         # Only a base model's prompt ends on the first label. A chat model may open with a remark.
-        if is_chat and (not labelled or re.search(r"[\n:]|[.!?]$", first)):
+        if wanted_json and (not labelled or re.search(r"[\n:]|[.!?]$", first)):
             raise ValueError("it must be a JSON object")
         texts.insert(0, (fields[0], first))
     missing = [field for field in fields if all(field is not given for given, _ in texts)]
@@ -159,7 +161,7 @@ def split_lines(fields: Sequence[Field], text: str, *, is_chat: bool) -> list[tu
             raise ValueError("each field must start a line of its own")
         # After a chat model's last field, more lines may be its text or a word of farewell.
         is_open = field is texts[-1][0] or _ANY_LABEL.search(own.partition("\n")[2])
-        if is_chat and "\n" in own and is_open:
+        if wanted_json and "\n" in own and is_open:
             raise ValueError("it must be a JSON object, with no other text")
     return [(field, own) for field, own in texts if own]
 

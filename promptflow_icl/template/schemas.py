@@ -80,7 +80,9 @@ def _could_be(data: dict[str, Any] | list[Any], schema: Mapping[str, Any]) -> bo
     """Whether validation might choose this member of a union."""
     if isinstance(data, list):
         return schema.get("type") in ("array", None)
-    tags = {key: own["const"] for key, own in schema.get("properties", {}).items() if "const" in own}
+    tags = {
+        key: own["const"] for key, own in schema.get("properties", {}).items() if "const" in own
+    }
     has_keys = data.keys() >= set(schema.get("required", ()))
     has_tags = all(data.get(key, tag) == tag for key, tag in tags.items())
     return schema.get("type") in ("object", None) and has_keys and has_tags

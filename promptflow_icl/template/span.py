@@ -99,8 +99,10 @@ class Span:
         self, source: Any, handler: GetCoreSchemaHandler
     ) -> CoreSchema:
         def check(value: Any, info: ValidationInfo) -> Any:
-            is_reply = isinstance(info.context, ValidationContext) and info.context.is_reply
-            return self.find(value, info.context) if is_reply and isinstance(value, str) else value
+            inputs = info.context
+            if isinstance(inputs, ValidationContext) and inputs.is_reply and isinstance(value, str):
+                return self.find(value, inputs)
+            return value
 
         return core_schema.with_info_after_validator_function(check, handler(source))
 

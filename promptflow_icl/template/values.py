@@ -44,7 +44,7 @@ def for_prompt(value: Any, data: Any, *, reveal: bool = False, as_reply: bool = 
         names = {info.serialization_alias or name: name for name, info in fields.items()}
         record = {}
         for key, part in data.items():
-            name = names.get(key, key)
+            name = str(names.get(key, key))
             key = reply_key(name, fields[name]) if as_reply and name in fields else key
             record[key] = mended(getattr(value, name, None), part)
         return record
