@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import json
 import math
 import re
@@ -65,7 +66,7 @@ def codec_for(annotation: Any, words: Mapping[str, str]) -> Codec:
 def _json_codec(annotation: Any) -> Codec:
     kind = unwrap(annotation)[0]
     adapter = adapter_for(kind)
-    schema, by_name = adapter.json_schema(), adapter.json_schema(by_alias=False)
+    schema, by_name = _schemas(adapter)
     types = [branch.get("type") for branch in branches(schema, schema)]
     openers = "{" * ("object" in types) + "[" * ("array" in types)
     may_be_text = "string" in types or None in types
@@ -88,7 +89,13 @@ def _json_codec(annotation: Any) -> Codec:
         return to_json(for_prompt(value, data, as_reply=True)).decode()
 
     hint = "JSON with this schema: " + json.dumps(untitled(schema), ensure_ascii=False)
-    return Codec(read, write, hint, schema=for_decoding(adapter_for(annotation).json_schema()))
+    return Codec(read, write, hint, schema=for_decoding(_schemas(adapter_for(annotation))[0]))
+
+
+@functools.lru_cache(256)  # `convert` needs them for each cell of a file.
+def _schemas(adapter: TypeAdapter[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A type's JSON Schema by its fields' aliases, and by their names."""
+    return adapter.json_schema(), adapter.json_schema(by_alias=False)
 
 
 def _list_codec(annotation: Any, item: Codec) -> Codec:
