@@ -1,60 +1,74 @@
 """Open-domain SQuAD: search all the file's paragraphs for the question, then read the best."""
 
-import hashlib
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+from typer import Option
 
 import promptflow_icl as icl
-from promptflow_icl.cli.task import Public, Task, main
+from promptflow_icl import datasets, runner
 
-WORDING = Path(__file__).resolve().parents[1] / "templates" / "open_squad.toml"
-SQUAD = Public(
+SAMPLE = runner.bundled("programs/samples/open_squad.jsonl")
+SQUAD = datasets.HubSet(
     "rajpurkar/squad",
     "plain_text/train-00000-of-00001.parquet",
     "plain_text/validation-00000-of-00001.parquet",
 )
+# Few, since their paragraphs must be indexed too.
+TRAINING_QUESTIONS = 200
 
 
-@icl.step(template=WORDING, max_tokens=48, stop="\n")
-def answer(context: list[icl.Passage], question: str) -> str:
-    raise NotImplementedError
+@dataclass(frozen=True)
+class Flags(runner.FileFlags):
+    default_lm = "hf:google/flan-t5-base"
+
+    k: Annotated[int, Option(min=1, help="Passages to read.")] = 2
+    votes: Annotated[int, Option(min=1, help="Answers to vote among.")] = 1
 
 
 @icl.step
-def asked(question: str) -> str:
-    """A file's `context` column is for the index, not for the reader."""
+def as_filed(question: str) -> str:
+    """Files are read for this step: their `context` column is for the index, not the reader."""
     raise NotImplementedError
 
 
-def paragraph(example: icl.Example) -> icl.Passage:
+def with_paragraph(example: icl.Example) -> icl.Example:
+    """The question with its paragraph, whose id `passage_recall` will look for."""
     if not (text := example.metadata.get("context")):
         raise icl.DataError(f"Question {example.id} has no 'context' paragraph to index.")
-    title = str(example.metadata.get("title", "")).replace("_", " ")
-    return icl.Passage(id=hashlib.sha256(text.encode()).hexdigest()[:16], title=title, text=text)
+    title = str(example.metadata.get("title") or "").replace("_", " ")
+    paragraph = datasets.paragraph(title, str(text))
+    return replace(example, metadata={"paragraphs": [paragraph], "passages": [paragraph.id]})
 
 
-def own_paragraph(example: icl.Example) -> icl.Example:
-    """Tell `passage_recall` which paragraph to look for."""
-    return replace(example, metadata={**example.metadata, "passages": [paragraph(example).id]})
+def main(flags: Flags) -> None:
+    """Answer from a search of all paragraphs. With no --data it runs on a small sample.
 
+    Example: icl run open_squad --data squad --limit 100
+    """
+    questions, train = flags.examples(as_filed, SAMPLE, {"squad": SQUAD})
+    questions = list(map(with_paragraph, questions))
+    train = list(map(with_paragraph, datasets.sampled(train, TRAINING_QUESTIONS, flags.seed)))
+    passages = datasets.pooled([*questions, *train])
 
-def build(task: Task) -> dict[str, icl.Step[[str], str]]:
-    passages = list(dict.fromkeys(map(paragraph, [*task.data, *task.train])))
-    name = hashlib.sha256("".join(passage.id for passage in passages).encode()).hexdigest()[:8]
-    index = icl.Index.build(passages, f"indexes/squad-{name}")
-    read = icl.self_consistency(n=task.votes or 1)(answer)
-    return {"open_squad": icl.retrieve(index, k=task.k or 2)(read)}
+    with flags.model():
+        index = icl.Index.build(passages, datasets.index_folder("squad", passages))
+
+        @icl.retrieve(index, k=flags.k)
+        @icl.self_consistency(n=flags.votes)
+        @icl.step(template=runner.bundled("templates/open_squad.toml"), max_tokens=48, stop="\n")
+        def answer(context: list[icl.Passage], question: str) -> str:
+            raise NotImplementedError
+
+        result = icl.evaluate(
+            flags.prepared(answer, train, icl.f1),
+            datasets.sampled(questions, flags.limit, flags.seed),
+            [icl.f1, icl.exact_match, icl.passage_recall],
+            out=flags.out,
+            concurrency=flags.at_once,
+        )
+    flags.report({"open_squad": result})
 
 
 if __name__ == "__main__":
-    main(
-        "open_squad",
-        __doc__,
-        build,
-        reads=asked,
-        prepare=own_paragraph,
-        metrics=[icl.f1, icl.exact_match, icl.passage_recall],
-        public={"squad": SQUAD},
-        most_train=200,  # Their paragraphs must be indexed too.
-        default_lm="hf:google/flan-t5-base",
-    )
+    runner.run(main, Flags)

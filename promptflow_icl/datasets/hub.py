@@ -2,9 +2,21 @@
 
 import os
 import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from promptflow_icl.errors import DataError, needs_extra
+
+
+@dataclass(frozen=True)
+class HubSet:
+    """Two files of a data set on the Hugging Face hub, and their `columns` for `load_examples`."""
+
+    repo: str
+    train: str
+    test: str
+    columns: Mapping[str, str] = field(default_factory=dict)
 
 
 def fetch(repo: str, file: str) -> Path:

@@ -16,6 +16,7 @@ from promptflow_icl.template.structures import quoted_list
 Rows = list[tuple[str, dict[str, Any]]]
 
 MAX_EXAMPLES = 2_000_000
+TABLES = (".csv", ".tsv", ".xlsx")
 
 # The columns that are not inputs, by their names, most telling first.
 ROLES = {
@@ -34,7 +35,7 @@ def read_rows(path: PathLike) -> Rows:
     rows: Rows = []
     with naming(path):
         size, unpacked = Path(path).stat().st_size, 0
-        for place, row in _rows(path) if size <= MAX_FILE_BYTES else ():
+        for place, row in records_of(path) if size <= MAX_FILE_BYTES else ():
             place = f"{path}, {place}"
             if not isinstance(row, dict):
                 raise DataError(f"{place}: expected an object with fields, and got {row!r:.40}.")
@@ -50,12 +51,13 @@ def read_rows(path: PathLike) -> Rows:
     return rows
 
 
-def _rows(path: PathLike) -> Iterator[tuple[str, Any]]:
+def records_of(path: PathLike) -> Iterator[tuple[str, Any]]:
+    """Each record after its place in the file, as it is read."""
     suffix = Path(str(path).lower().removesuffix(".gz").removesuffix(".bz2")).suffix
-    if suffix in (".csv", ".tsv", ".txt"):
-        yield from read_table(path)
-    elif suffix == ".xlsx":
+    if suffix == ".xlsx":
         yield from read_sheet(path)
+    elif suffix in (*TABLES, ".txt"):
+        yield from read_table(path)
     elif suffix in (".json", ".jsonl", ".ndjson", ".parquet"):
         for place, record in read_records(path):
             wrapped = isinstance(record, dict) and isinstance(record.get("data"), list)

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from promptflow_icl.evaluation.hotpotqa.questions import Fact
-from promptflow_icl.evaluation.metrics import normalize
+from promptflow_icl.datasets.overlap import normalize
+from promptflow_icl.datasets.questions import Fact
 from promptflow_icl.types import Passage
 
-_SENTENCE_END = re.compile(r"(?<=[a-z0-9)\"”]{2}[.!?])\s+(?=[A-Z\"“])")
 # Words are compared by their first letters, which serves for a stemmer.
 _STEM = 5
 # A sentence's worth is the sum of these. They were set on HotpotQA's tuning questions.
@@ -35,7 +34,9 @@ def supporting_facts(question: str, answer: str, passages: Sequence[Passage]) ->
 def sentences(passage: Passage) -> list[str]:
     starts = passage.metadata.get("sentence_starts")
     if not starts:
-        return _SENTENCE_END.split(passage.text)
+        from promptflow_icl.documents import sentences as splitter  # It needs an extra.
+
+        return splitter.sentences(passage.text)
     return [passage.text[start:end] for start, end in zip(starts, [*starts[1:], None], strict=True)]
 
 

@@ -1,1 +1,0 @@
-"""HotpotQA and its kin: their files, their supporting facts and their official scores."""
