@@ -6,9 +6,9 @@ import pyarrow.parquet
 import pytest
 
 import promptflow_icl as icl
-from promptflow_icl.evaluation.hotpotqa.facts import sentences, supporting_facts
-from promptflow_icl.evaluation.hotpotqa.questions import paragraph, read_questions
-from promptflow_icl.evaluation.hotpotqa.scoring import official_scores, passage_recall
+from promptflow_icl.datasets import load_questions, paragraph
+from promptflow_icl.datasets.scoring import official_scores, paragraph_recall
+from promptflow_icl.datasets.supporting_facts import sentences, supporting_facts
 
 ORIGINAL = {
     "_id": 7,
@@ -32,11 +32,23 @@ def test_every_layout_gives_the_same_question(tmp_path):
     (tmp_path / "c.jsonl").write_text(json.dumps({k.title(): v for k, v in ORIGINAL.items()}))
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist([HUB]), tmp_path / "d.PARQUET")
     for path in tmp_path.iterdir():
-        [question] = read_questions(path)
-        assert (question.id, question.answers) == ("7", ("1979",))
-        assert question.facts == {("Alien", 2)}
-        assert question.paragraphs[0].text == "A film. From 1979."
-        assert sentences(question.paragraphs[0])[2] == "From 1979."
+        [question] = load_questions(path)
+        assert (question.id, question.output) == ("7", ["1979"])
+        assert question.metadata["supporting_facts"] == [("Alien", 2)]
+        [alien] = question.metadata["paragraphs"]
+        assert alien.text == "A film. From 1979."
+        assert sentences(alien)[2] == "From 1979."
+
+
+def test_questions_may_be_a_spreadsheet(tmp_path):
+    (path := tmp_path / "own.csv").write_text("Question;Answer\nWhen?;1979\n\nWho? ; Scott\n")
+    questions = [(q.id, q.inputs["question"], q.output) for q in load_questions(path)]
+    assert questions == [("1", "When?", ["1979"]), ("2", "Who?", ["Scott"])]
+
+
+def test_a_paragraph_given_whole_is_split_into_sentences():
+    whole = paragraph("Scott", "Mr. Scott directs. He is from South Shields.")
+    assert sentences(whole) == ["Mr. Scott directs.", "He is from South Shields."]
 
 
 def test_musique_is_scored_by_paragraph_with_aliases(tmp_path):
@@ -45,8 +57,8 @@ def test_musique_is_scored_by_paragraph_with_aliases(tmp_path):
     ]
     row = {"id": "m", "question": "?", "answer": "US", "answer_aliases": ["America"]}
     (path := tmp_path / "m.jsonl").write_text(json.dumps(row | {"paragraphs": parts}))
-    [question] = read_questions(path)
-    assert [passage_recall(question, [p]) for p in question.paragraphs] == [0, 1]
+    [question] = load_questions(path)
+    assert [paragraph_recall(question, [p]) for p in question.metadata["paragraphs"]] == [0, 1]
     assert official_scores(question, "america", [("T", 3)])["joint_f1"] == 1
 
 
@@ -61,12 +73,14 @@ def test_musique_is_scored_by_paragraph_with_aliases(tmp_path):
         ("[3]", "record 1 is not in the layout"),
         (json.dumps([ORIGINAL | {"context": "text"}]), "not in the layout"),
         (json.dumps([ORIGINAL | {"question": " "}]), "empty"),
+        (json.dumps([ORIGINAL | {"answer": ""}]), "empty"),
+        (json.dumps([ORIGINAL, ORIGINAL]), "two questions have the id '7'"),
     ],
 )
 def test_a_malformed_file_is_named_with_its_place(tmp_path, text, message):
     (path := tmp_path / "bad.json").write_text(text)
     with pytest.raises(icl.DataError, match=rf"bad\.json.*{message}"):
-        read_questions(path)
+        load_questions(path)
 
 
 def test_supporting_facts_are_the_link_and_the_answer():
@@ -82,15 +96,16 @@ def test_the_scorer_gives_the_official_figures(shared_data):
     theirs = json.loads((shared_data / "hotpotqa/predictions.json").read_text())
     scores = [
         official_scores(q, theirs["answer"][q.id], map(tuple, theirs["sp"][q.id]))
-        for q in read_questions(shared_data / "hotpotqa/dev.json")
+        for q in load_questions(shared_data / "hotpotqa/dev.json")
     ]
     means = {name: round(100 * statistics.fmean(s[name] for s in scores), 2) for name in scores[0]}
     assert means == {"em": 72.45, "f1": 83.22, "sp_f1": 89.94, "joint_f1": 75.72}
 
 
 def test_the_public_files_are_read(shared_data):
-    original = {q.id: q for q in read_questions(shared_data / "hotpotqa/dev.json")}
-    from_hub = read_questions(shared_data / "hotpotqa/hub_layout.jsonl")
+    original = {q.id: q for q in load_questions(shared_data / "hotpotqa/dev.json")}
+    from_hub = load_questions(shared_data / "hotpotqa/hub_layout.jsonl")
     assert from_hub == [original[question.id] for question in from_hub]
-    assert len(read_questions(shared_data / "2wiki/dev.json")) == 200
-    assert all(len(q.supporting) >= 2 for q in read_questions(shared_data / "musique/dev.jsonl"))
+    assert len(load_questions(shared_data / "2wiki/dev.json")) == 200
+    for question in load_questions(shared_data / "musique/dev.jsonl"):
+        assert len(question.metadata["supporting_paragraphs"]) >= 2

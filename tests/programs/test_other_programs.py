@@ -1,6 +1,5 @@
 """gsm8k.py, open_squad.py and classify.py, on a scripted model and then on a real one."""
 
-import functools
 import json
 import subprocess
 import sys
@@ -9,29 +8,20 @@ from pathlib import Path
 import pytest
 
 import promptflow_icl as icl
-from promptflow_icl import testing
-from promptflow_icl.cli import task
-from promptflow_icl.index import embedders
+from promptflow_icl import runner, testing
 from promptflow_icl.testing import FakeLM
-from tests.helpers import WordEmbedder
 
 PROGRAMS = Path(__file__).parents[2] / "programs"
 
 
 @pytest.fixture
-def run(command, monkeypatch):
+def run(run_program):
     def run(line, replies):
         run.lm = FakeLM(replies)
-        monkeypatch.setattr(task, "open_lm", lambda *_: (run.lm, False))
-        called = command("run")
-        assert called(line, "--json") == 0
-        run.err = called.err
-        return json.loads(called.out)
+        status, out, run.err = run_program(run.lm, line, "--json")
+        assert status == 0, run.err
+        return json.loads(out)
 
-    embedder = WordEmbedder()
-    build = functools.partial(icl.Index.build, embedder=embedder, reranker=None)
-    monkeypatch.setattr(icl.Index, "build", build)
-    monkeypatch.setattr(embedders, "_shared_model", lambda *_: embedders.load_embedder(embedder))
     return run
 
 
@@ -82,7 +72,7 @@ def test_classify_scores_the_model_once_when_the_neighbours_get_no_say(run, flag
 def test_a_public_set_is_fetched_by_name_with_its_columns(run, monkeypatch):
     Path("set.jsonl").write_text('{"text": "Fun.", "label": 1, "label_text": "positive"}\n')
     fetched = []
-    monkeypatch.setattr(task, "fetch", lambda *name: fetched.append(name) or Path("set.jsonl"))
+    monkeypatch.setattr(runner, "fetch", lambda *name: fetched.append(name) or Path("set.jsonl"))
     run("classify --data sst2 --k 0 --out run", "positive")
     assert fetched == [("SetFit/sst2", "dev.jsonl"), ("SetFit/sst2", "train.jsonl")]
     assert json.loads(Path("run/records.jsonl").read_text())["expected"] == "positive"

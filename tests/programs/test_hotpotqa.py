@@ -1,12 +1,10 @@
 """programs/hotpotqa.py from its flags to its files, on a scripted model and a stand-in embedder."""
 
-import functools
 import hashlib
 import http.server
 import io
 import json
 import os
-import runpy
 import subprocess
 import sys
 import threading
@@ -17,15 +15,13 @@ import pyarrow.parquet
 import pytest
 
 import promptflow_icl as icl
-from promptflow_icl.cli import hotpotqa, output
-from promptflow_icl.evaluation.hotpotqa.setup import SAMPLE, SAMPLE_TRAIN, Setup
-from promptflow_icl.index import embedders
+from promptflow_icl import runner
 from promptflow_icl.testing import FakeLM
-from promptflow_icl.types import ModelInfo
-from tests.evaluation.test_hotpotqa_files import HUB
+from tests.datasets.test_questions import HUB
 from tests.helpers import WordEmbedder
 
 ROOT = Path(__file__).parents[2]
+SAMPLE, SAMPLE_TRAIN = (ROOT / f"programs/samples/hotpotqa{end}.json" for end in ("", "-train"))
 METHODS = ["vanilla", "retrieve-read", "self-ask", "multihop", "dsp"]
 ROWS = json.loads(SAMPLE.read_text("utf-8")) + json.loads(SAMPLE_TRAIN.read_text("utf-8"))
 
@@ -40,18 +36,13 @@ def oracle(prompt):
 
 
 @pytest.fixture
-def cli(command, monkeypatch):
+def cli(run_program):
     def run(*flags):
         run.lm.requests.clear()
-        status = (called := command("run"))("hotpotqa", *flags)
-        run.out, run.err = called.out, called.err
+        status, run.out, run.err = run_program(run.lm, "hotpotqa", *flags)
         return status
 
-    run.lm, embedder = FakeLM(oracle), WordEmbedder()
-    monkeypatch.setattr(hotpotqa, "open_lm", lambda *_: (run.lm, False))
-    build = functools.partial(icl.Index.build, embedder=WordEmbedder(), reranker=None)
-    monkeypatch.setattr(icl.Index, "build", build)
-    monkeypatch.setattr(embedders, "_shared_model", lambda *_: embedders.load_embedder(embedder))
+    run.lm = FakeLM(oracle)
     return run
 
 
@@ -91,11 +82,11 @@ def test_several_methods_give_a_comparison(cli, monkeypatch):
     assert cli("--method", ",".join(METHODS), "--limit", 2, "--out", "run", "--json") == 0
     figures = json.loads(cli.out)
     assert {name: own["em"] for name, own in figures.items()} == dict.fromkeys(METHODS, 100)
-    assert [own["demos_per_question"] for own in figures.values()] == [4, 4, 4, 4, 9]
+    assert [own["demos_per_question"] for own in figures.values()] == [4, 3, 3, 3, 9]
     assert [len(records(f"run/{name}")) for name in METHODS] == [2] * 5
     assert cli("--method", "vanilla", "--method", "multihop", "--limit", 2) == 0
     assert all(text in cli.out for text in ("vanilla", "multihop", "100.0 (34.2–100.0)"))
-    monkeypatch.setattr(output.out, "_width", 60)
+    monkeypatch.setattr(type(runner.console), "width", 60)
     assert cli("--method", ",".join(METHODS), "--limit", 2) == 0
     assert cli.out.count("100.0 (34.2–100.0)") >= 10
     assert max(map(len, cli.out.splitlines())) <= 60
@@ -148,12 +139,6 @@ def test_questions_without_paragraphs_take_a_corpus_or_an_index(cli, monkeypatch
     assert json.loads(cli.out)["recall_at_5"] == 100
 
 
-def test_two_questions_with_one_id_are_refused(cli):
-    Path("q.json").write_text(json.dumps([{**ROWS[0], "context": None}] * 2))
-    assert cli("--data", "q.json", "--method", "vanilla") == 1
-    assert "Two questions have the id" in cli.err
-
-
 def test_failed_questions_are_counted_and_explained(cli):
     cli.lm = FakeLM({"Alien born": icl.LMError("502"), "Frankenstein?": "Mary Wollstonecraft"})
     assert cli("--limit", 2, "--shots", 0, "--out", "run", "--json") == 0
@@ -183,19 +168,27 @@ def test_a_mistake_gets_one_message(cli, flags, message):
     assert cli.out == ""
 
 
-@pytest.mark.parametrize(
-    ("name", "method"),
-    [
-        ("Qwen/Qwen2.5-7B-Instruct", "dsp"),
-        ("meta-llama/Llama-3.1-8B", "dsp"),
-        ("Qwen/Qwen2.5-0.5B-Instruct", "multihop"),
-        ("HuggingFaceTB/SmolLM2-360M-Instruct", "multihop"),
-        ("tiny-4bit", "multihop"),
-    ],
-)
-def test_the_default_method_suits_the_model(name, method):
-    best = runpy.run_path(str(ROOT / "programs/hotpotqa.py"))["best"]
-    assert best(Setup(None, ModelInfo(name, "chat"), 2, 4, 0, None, None, None)) == method
+@pytest.mark.parametrize("name", ["Qwen/Qwen2.5-7B-Instruct", "tiny"])
+def test_a_models_name_changes_nothing_and_each_question_is_one_request(cli, name):
+    cli.lm.info = icl.ModelInfo(name, "chat")
+    assert cli("--limit", 3) == 0
+    assert [request.n for request in cli.lm.requests] == [1, 1, 1]
+    assert len({request.prompt.messages[:-1] for request in cli.lm.requests}) == 1
+
+
+def test_an_encoder_decoder_model_gets_no_demonstrations_and_keeps_its_own_words(cli):
+    cli.lm = FakeLM("not in the context", mode="seq2seq")
+    assert cli("--question", ROWS[0]["question"], "--k", 1, "--json") == 0
+    assert json.loads(cli.out)["answer"] == "not in the context"
+    [prompt] = cli.lm.prompts
+    assert prompt.startswith("Answer the question with a short phrase from the context.\n\nContext:")
+    assert prompt.endswith(f"\nQuestion: {ROWS[0]['question']}\nAnswer:")
+    assert prompt.count("Question:") == 1
+
+
+def test_the_model_alone_indexes_nothing(cli):
+    assert cli("--method", "vanilla", "--limit", 1) == 0
+    assert not Path("indexes").exists()
 
 
 def test_the_dev_set_is_fetched_from_a_stand_in_for_the_hub(tmp_path):
@@ -216,8 +209,8 @@ def test_the_dev_set_is_fetched_from_a_stand_in_for_the_hub(tmp_path):
             self.wfile.write(body)
 
     script = (
-        "from promptflow_icl.evaluation.hotpotqa.setup import Sources\n"
-        "s = Sources('dev', None, None, None, False); print(s.questions[0].text, s.training[0].id)"
+        "from promptflow_icl.datasets import load_questions\n"
+        "print(load_questions('dev')[0].inputs['question'], load_questions('train')[0].id)"
     )
     with http.server.HTTPServer(("127.0.0.1", 0), Hub) as hub:
         threading.Thread(target=hub.serve_forever, daemon=True).start()
