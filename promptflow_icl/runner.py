@@ -115,7 +115,7 @@ class FileFlags(Flags):
     optimize: flags.OptimizeFlag = None
 
     def examples(
-        self, step: Step[..., Any], sample: Path, hub: Mapping[str, HubSet]
+        self, step: Step[..., Any], sample: Path, hub: Mapping[str, HubSet] | None = None
     ) -> tuple[list[Example], list[Example]]:
         """All of --data and of --train, read for `step`. `hub` has the names that --data takes.
 
@@ -127,7 +127,7 @@ class FileFlags(Flags):
                 raise DefinitionError("--train needs --data: the sample has labels of its own.")
             data, train = sample, sample.with_stem(f"{sample.stem}-train")
             err.print("This is a model-written sample. --help shows how to give real data.")
-        elif (public := hub.get(self.data)) and not Path(self.data).is_file():
+        elif (public := (hub or {}).get(self.data)) and not Path(self.data).is_file():
             data, columns = fetch(public.repo, public.test), {**public.columns, **columns}
             train = train or fetch(public.repo, public.train)
         else:
