@@ -49,7 +49,8 @@ def methods(step: Classifier, train: list[icl.Example], flags: Flags) -> dict[st
     shown = icl.knn_demos(train, k=flags.k)(step)
     model, vote = icl.rank()(shown), icl.rank(vote=1)(shown)
     sample = random.Random(flags.seed).sample(train, min(WEIGHING_EXAMPLES, len(train)))
-    weight = best_weight(model, vote, sample)
+    with runner.replaying(flags.out):
+        weight = best_weight(model, vote, sample)
     both = {0.0: model, 1.0: vote}.get(weight) or icl.rank(vote=weight)(shown)
     return {"model": model, "neighbours": vote, "combined": both}
 

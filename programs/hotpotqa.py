@@ -202,7 +202,8 @@ def build(name: str, task: Task, flags: Flags, folder: Path | None) -> QA:
         program = program.load(flags.load)
     elif method is dsp:
         greedy = dsp(training, **options | {"queries": int(flags.queries != 0), "votes": 1})
-        traced = icl.bootstrap(greedy, task.train, icl.exact_match, k=3, seed=task.seed)
+        with runner.replaying(folder):
+            traced = icl.bootstrap(greedy, task.train, icl.exact_match, k=3, seed=task.seed)
         program = program.load(traced)
     if flags.optimize:
         trainee = method(training, **options).load(program)

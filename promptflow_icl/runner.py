@@ -30,12 +30,13 @@ from promptflow_icl.datasets.examples import load_examples
 from promptflow_icl.datasets.hub import HubSet, fetch
 from promptflow_icl.errors import DefinitionError
 from promptflow_icl.evaluation.metrics import Metric
+from promptflow_icl.evaluation.replies import Replay, ReplyLog
 from promptflow_icl.evaluation.result import Evaluation
-from promptflow_icl.files import bundled
+from promptflow_icl.files import bundled, naming
 from promptflow_icl.lm.connect import DEFAULT_MODEL, environment_spec, kind_of
 from promptflow_icl.types import Example, ModelInfo
 
-__all__ = ["FileFlags", "Flags", "bundled", "console", "listed", "optimized", "print_json", "run"]
+__all__ = ["FileFlags", "Flags", "bundled", "console", "listed", "optimized", "print_json", "replaying", "run"]
 
 F = TypeVar("F", bound="Flags")
 P = ParamSpec("P")
@@ -153,6 +154,23 @@ class FileFlags(Flags):
         if self.save:
             program.save(self.save)
         return program
+
+
+@contextmanager
+def replaying(folder: Path | None) -> Iterator[None]:
+    """Record the block's replies in a run's folder, so that a rerun does not train again.
+
+    The block's code still runs, so a request that has changed is sent.
+    """
+    if folder is None:
+        yield
+        return
+    log = ReplyLog(folder / ".training.jsonl")
+    with (replay := Replay(log.read("training"))).intercepting():
+        yield
+    with naming(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    log.add("training", replay.new)
 
 
 def run(main: Callable[[F], None], flags: type[F]) -> None:

@@ -8,8 +8,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from promptflow_icl.core.define import program, step_of
-from promptflow_icl.core.step import Step
+from promptflow_icl.core.step import Step, step_of
+from promptflow_icl.decorators import program
 from promptflow_icl.errors import DataError, DefinitionError, Error
 from promptflow_icl.evaluation import answers, metrics, pooled
 from promptflow_icl.evaluation.metrics import Metric

@@ -1,17 +1,18 @@
 """Pairs the columns of a labelled file with a step's parameters."""
 
 import functools
-import math
 import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, get_origin
 
 from promptflow_icl.checks import explain
+from promptflow_icl.core.frames import is_missing
 from promptflow_icl.errors import DataError
 from promptflow_icl.tabular.records import column_key
+from promptflow_icl.template.annotations import nested, unwrap
 from promptflow_icl.template.signature import Signature
-from promptflow_icl.template.structures import unwrap
+from promptflow_icl.template.values import SECRETS
 from promptflow_icl.types import Example
 
 
@@ -41,8 +42,15 @@ def unmapped_columns(example: Example) -> tuple[str, ...]:
 
 
 def is_blank(value: Any) -> bool:
-    is_nan = isinstance(value, float) and math.isnan(value)
-    return value is None or is_nan or (isinstance(value, str) and not value.strip())
+    return is_missing(value) or (isinstance(value, str) and not value.strip())
+
+
+def _holds_secrets(signature: Signature) -> bool:
+    """If so, no error shows any cell: in a bad row, the secret may be in the wrong column."""
+    parts = (get_origin(part) or part for part in nested(signature.output))
+    return bool(signature.secret_inputs) or any(
+        isinstance(part, type) and issubclass(part, SECRETS) for part in parts
+    )
 
 
 def unpaired(
@@ -72,11 +80,11 @@ def mapped(
         value, kind = cells.pop(column, None), signature.types[name]
         if not (is_blank(value) and name in signature.defaults):
             read = functools.partial(signature.typed, name)
-            inputs[name] = typed_cell(place, column, value, kind, read)
+            inputs[name] = typed_cell(place, column, value, kind, read, signature)
     return replace(example, inputs=inputs, metadata={**example.metadata, **cells}, unmapped=())
 
 
-def typed_cell(place: str, column: str, value: Any, kind: Any, read: Callable[[Any], Any]) -> Any:
+def typed_cell(place: str, column: str, value: Any, kind: Any, read: Callable[[Any], Any], signature: Signature | None) -> Any:
     plain, nullable = unwrap(kind)
     is_nan = plain is float and str(value).strip().lower() == "nan"
     if is_blank(value) or is_nan or (value == [] and get_origin(plain) is not list):
@@ -86,6 +94,9 @@ def typed_cell(place: str, column: str, value: Any, kind: Any, read: Callable[[A
     try:
         return read(value.strip() if isinstance(value, str) else value)
     except ValueError as error:
+        if signature and _holds_secrets(signature):  # The cause may quote the value too.
+            name = getattr(plain, "__name__", "value")
+            raise DataError(f"{place}: '{column}' is not a valid {name}.") from None
         raise DataError(f"{place}: '{column}' is {value!r:.60}, but {explain(error)}.") from error
 
 

@@ -3,19 +3,23 @@
 import contextlib
 import functools
 import json
+import os
 import random
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, get_origin
 
 from promptflow_icl.answer import Answer
 from promptflow_icl.checks import check_count
-from promptflow_icl.core.define import step_of
-from promptflow_icl.core.step import Step
+from promptflow_icl.core.frames import is_frame
+from promptflow_icl.core.mapping import Frame
+from promptflow_icl.core.step import Step, step_of
 from promptflow_icl.datasets.columns import Row, is_blank, mapped, typed_cell, unpaired
 from promptflow_icl.datasets.rows import (
+    FRAME,
     ROLES,
     WEAK_OUTPUT,
     Rows,
+    frame_rows,
     read_decimal_commas,
     read_lists,
     read_rows,
@@ -23,28 +27,34 @@ from promptflow_icl.datasets.rows import (
 from promptflow_icl.errors import DataError
 from promptflow_icl.files import PathLike
 from promptflow_icl.tabular.records import column_key
-from promptflow_icl.template.structures import convert, is_model, unwrap
+from promptflow_icl.template.annotations import is_model, unwrap
+from promptflow_icl.template.signature import Signature
+from promptflow_icl.template.structures import convert
 from promptflow_icl.types import Example
 
 _ALIASES = ("answer_aliases", "aliases")
 
 
 def load_examples(
-    path: PathLike,
+    path: PathLike | Frame,
     step: Step[..., Any] | None = None,
     *,
     columns: Mapping[str, str] | None = None,
     limit: int | None = None,
     seed: int = 0,
 ) -> list[Example]:
-    """The examples in a CSV, TSV, xlsx, JSON, JSON Lines or Parquet file.
+    """The examples in a CSV, TSV, xlsx, JSON, JSON Lines or Parquet file, or a DataFrame.
 
     With `step`, the columns named like its parameters become inputs, of its types, and the others
     metadata. `columns` maps a parameter, or "output", to a column of another name. `limit` takes a
     seeded random sample, as a file may be sorted by label. A file with no output column serves
     wherever no expected output is read.
     """
-    rows, step = read_rows(path), step and step_of(step)
+    if isinstance(path, str | os.PathLike):
+        rows = read_rows(path)
+    else:
+        rows, path = frame_rows(path), FRAME
+    step = step and step_of(step)
     if step and "output" not in (columns or {}):
         _gather_fields(path, rows, step, set(map(column_key, (columns or {}).values())))
     present = list(dict.fromkeys(column for _, row in rows for column in row))
@@ -61,12 +71,13 @@ def load_examples(
     for column, own in (typed | {roles.get("output", ""): kind}).items():
         if unwrap(own)[0] in (int, float):
             read_decimal_commas(path, rows, column)
+    signature = step.declared if step else None
     names, used, examples = tuple(inputs), {*inputs.values(), *roles.values()}, []
     for number, (place, row) in enumerate(rows, 1):
         id_, rationale = (row.get(roles.get(role, "")) for role in ("id", "rationale"))
         example = Row(
             {name: _trimmed(row[c]) for name, c in inputs.items() if not is_blank(row.get(c))},
-            _output(place, row, roles["output"], kind) if "output" in roles else None,
+            _output(place, row, roles["output"], kind, signature) if "output" in roles else None,
             None if is_blank(rationale) else str(rationale),
             str(number if is_blank(id_) else id_),
             {column: value for column, value in row.items() if column not in used},
@@ -75,6 +86,12 @@ def load_examples(
         )
         examples.append(mapped(example, step.declared, step.parameters, place) if step else example)
     return sampled(examples, limit, seed)
+
+
+def as_examples(data: Iterable[Example] | Frame) -> list[Example]:
+    """The examples as a list. A DataFrame's rows become examples as a file's do."""
+    given: Any = data
+    return load_examples(given) if is_frame(given) else list(given)
 
 
 def sampled(examples: list[Example], limit: int | None, seed: int) -> list[Example]:
@@ -131,10 +148,10 @@ def _gather_fields(path: PathLike, rows: Rows, step: Step[..., Any], taken: set[
         for place, row in rows:
             cell, output = row.pop(column, None), row.setdefault("output", {})
             if name in needed or not is_blank(cell):
-                output[name] = typed_cell(place, column, cell, info.annotation, read)
+                output[name] = typed_cell(place, column, cell, info.annotation, read, step.declared)
 
 
-def _output(place: str, row: dict[str, Any], column: str, kind: Any) -> Any:
+def _output(place: str, row: dict[str, Any], column: str, kind: Any, signature: Signature | None) -> Any:
     output = _answers(_listed(row.get(column)))
     if aliases := next((_listed(row[name]) for name in _ALIASES if row.get(name)), None):
         output = [output, *aliases] if isinstance(aliases, list) else [output, aliases]
@@ -142,8 +159,8 @@ def _output(place: str, row: dict[str, Any], column: str, kind: Any) -> Any:
         output = output.rpartition("####")[2]  # GSM8K writes its working first.
     read = functools.partial(convert, annotation=kind)
     if isinstance(output, list) and output and get_origin(unwrap(kind)[0]) is not list:
-        return [typed_cell(place, column, alias, kind, read) for alias in output]
-    return typed_cell(place, column, output, kind, read)
+        return [typed_cell(place, column, alias, kind, read, signature) for alias in output]
+    return typed_cell(place, column, output, kind, read, signature)
 
 
 def _listed(value: Any) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from promptflow_icl.core.frames import is_frame, rows_of
 from promptflow_icl.datasets.columns import is_blank
 from promptflow_icl.errors import DataError
 from promptflow_icl.files import MAX_FILE_BYTES, PathLike, naming
@@ -16,6 +17,8 @@ from promptflow_icl.template.structures import quoted_list
 Rows = list[tuple[str, dict[str, Any]]]
 
 MAX_EXAMPLES = 2_000_000
+# What messages call a DataFrame, where they would name a file.
+FRAME = "The DataFrame"
 TABLES = (".csv", ".tsv", ".xlsx")
 
 # The columns that are not inputs, by their names, most telling first.
@@ -36,12 +39,7 @@ def read_rows(path: PathLike) -> Rows:
     with naming(path):
         size, unpacked = Path(path).stat().st_size, 0
         for place, row in records_of(path) if size <= MAX_FILE_BYTES else ():
-            place = f"{path}, {place}"
-            if not isinstance(row, dict):
-                raise DataError(f"{place}: expected an object with fields, and got {row!r:.40}.")
-            rows.append((place, {column_key(name): value for name, value in row.items()}))
-            if len(rows[-1][1]) < len(row):
-                raise DataError(f"{place}: two of its columns differ only in case or spacing.")
+            rows.append(_keyed(f"{path}, {place}", row))
             if len(rows) > MAX_EXAMPLES or (unpacked := unpacked + len(str(row))) > MAX_FILE_BYTES:
                 break
     if len(rows) > MAX_EXAMPLES or max(size, unpacked) > MAX_FILE_BYTES:
@@ -49,6 +47,25 @@ def read_rows(path: PathLike) -> Rows:
     if not rows:
         raise DataError(f"{path} holds no examples.")
     return rows
+
+
+def frame_rows(frame: object) -> Rows:
+    if not is_frame(frame):
+        raise DataError(f"Expected a file's path or a DataFrame, and got a {type(frame).__name__}.")
+    rows = [_keyed(f"{FRAME}, row {n}", row) for n, row in enumerate(rows_of(frame), 1)]
+    if not rows:
+        raise DataError(f"{FRAME} holds no examples.")
+    return rows
+
+
+def _keyed(place: str, row: Any) -> tuple[str, dict[str, Any]]:
+    # The row itself is not shown: it may hold a secret.
+    if not isinstance(row, dict):
+        raise DataError(f"{place}: expected an object with fields, and got {type(row).__name__}.")
+    keyed = {column_key(name): value for name, value in row.items()}
+    if len(keyed) < len(row):
+        raise DataError(f"{place}: two of its columns differ only in case or spacing.")
+    return place, keyed
 
 
 def records_of(path: PathLike) -> Iterator[tuple[str, Any]]:
@@ -101,7 +118,7 @@ def read_decimal_commas(path: PathLike, rows: Rows, column: str) -> None:
     # The other cells may show which mark the column uses for decimals.
     clear = [text for _, text in marked if not re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", text)]
     commas = {bool(_CONTINENTAL.fullmatch(text)) for text in clear}
-    if commas == {False} or not (commas or unsure) or separator_of(path) != ";":
+    if commas == {False} or not (commas or unsure) or path is FRAME or separator_of(path) != ";":
         return
     if commas != {True}:
         place, text = (unsure or marked)[0]
