@@ -141,10 +141,9 @@ def table(rows: list[Row]) -> str:
         "|---" * 9 + "|",
     ]
     for row in rows:
-        scores, tokens, failed = (
-            f"{before:{spec}} → {after:{spec}}"
-            for (before, after), spec in ((row.scores, ".1f"), (row.tokens, ",.0f"), (row.failed, ""))
-        )
+        scores = "{:.1f} → {:.1f}".format(*row.scores)
+        tokens = "{:,.0f} → {:,.0f}".format(*row.tokens)
+        failed = "{} → {}".format(*row.failed)
         names = [row.task, row.baseline, row.program, str(row.n), row.metric]
         lines.append(f"| {' | '.join([*names, scores, f'{row.gain:+}', tokens, failed])} |")
     return "\n".join(lines) + "\n"
@@ -160,7 +159,9 @@ def plot(rows: list[Row], model: str, path: Path) -> None:
         gains.errorbar(gain.mean, place, xerr=whiskers, marker="o", color=colour)
     for side, (label, colour) in enumerate([("Baseline", "#BBBBBB"), ("Strategy", "#333333")]):
         places = [place + 0.36 * (side - 0.5) for place in range(len(rows))]
-        bars = costs.barh(places, [row.tokens[side] for row in rows], 0.36, color=colour, label=label)
+        bars = costs.barh(
+            places, [row.tokens[side] for row in rows], 0.36, color=colour, label=label
+        )
         costs.bar_label(bars, fmt="{:,.0f}", padding=2, fontsize=7)
     labels = [f"{r.program} over {r.baseline}\n{r.task}: {r.metric}, n={r.n}" for r in rows]
     gains.set_yticks(range(len(rows)), labels, fontsize=8)

@@ -75,7 +75,9 @@ def hotpotqa(given: Inputs) -> Work:
 
 def musique(given: Inputs) -> Work:
     dev = given.data / "musique/dev.jsonl"
-    task = HOTPOTQA.Task(given.index("musique", lambda: question_sets.musique(dev)), [], given.model)
+    task = HOTPOTQA.Task(
+        given.index("musique", lambda: question_sets.musique(dev)), [], given.model
+    )
     return question_work(
         datasets.load_questions(dev, first=given.limit),
         ["f1", "recall_at_5"],

@@ -88,7 +88,11 @@ def main() -> None:
     with icl.using(lm := icl.connect(options.url)):
         claim(options.out, lm.info.name)
         ours = icl.evaluate(
-            reader_step(TEMPLATE), test, icl.f1, out=folder / "ours", concurrency=options.concurrency
+            reader_step(TEMPLATE),
+            test,
+            icl.f1,
+            out=folder / "ours",
+            concurrency=options.concurrency,
         )
     own, own_tokens = [r["scores"]["f1"] for r in ours.records], ours.usage.total_tokens / ours.n
 

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 from typer import Option
 
@@ -38,7 +38,7 @@ class Flags(runner.Flags):
         Literal["pooled", "distractor"], Option(help="Search all paragraphs, or a question's own.")
     ] = "pooled"
     corpus: Annotated[Path | None, Option(help="A file of passages to search instead.")] = None
-    index: Annotated[Path | None, Option(help="A built index to search instead.")] = None
+    index: Annotated[Path | None, Option(exists=True, help="A built index to search.")] = None
     embedder: Annotated[str | None, Option(help="The URL of the server that embedded it.")] = None
     hops: Annotated[int | None, Option(min=1, max=16, help="Rounds of search.")] = None
     k: Annotated[int | None, Option(min=1, max=100, help="Passages to read.")] = None

@@ -1,10 +1,10 @@
 """A command line for a program of your own: flags in, a table or JSON out.
 
-    @dataclass(frozen=True)
-    class Flags(runner.Flags):
-        k: Annotated[int, typer.Option(help="Passages to read.")] = 4
+@dataclass(frozen=True)
+class Flags(runner.Flags):
+    k: Annotated[int, typer.Option(help="Passages to read.")] = 4
 
-    runner.run(main, Flags)
+runner.run(main, Flags)
 """
 
 import inspect
@@ -32,11 +32,21 @@ from promptflow_icl.errors import DefinitionError
 from promptflow_icl.evaluation.metrics import Metric
 from promptflow_icl.evaluation.replies import Replay, ReplyLog
 from promptflow_icl.evaluation.result import Evaluation
-from promptflow_icl.files import bundled, naming
+from promptflow_icl.files import bundled, naming, read_text
 from promptflow_icl.lm.connect import DEFAULT_MODEL, environment_spec, kind_of
 from promptflow_icl.types import Example, ModelInfo
 
-__all__ = ["FileFlags", "Flags", "bundled", "console", "listed", "optimized", "print_json", "replaying", "run"]
+__all__ = [
+    "FileFlags",
+    "Flags",
+    "bundled",
+    "console",
+    "listed",
+    "optimized",
+    "print_json",
+    "replaying",
+    "run",
+]
 
 F = TypeVar("F", bound="Flags")
 P = ParamSpec("P")
@@ -68,6 +78,8 @@ class Flags:
     @contextmanager
     def model(self) -> Iterator[ModelInfo]:
         """Use the model and the seed inside the block. --lm replaces steps' own models too."""
+        if self.load:
+            read_text(self.load)  # A wrong path fails before a model is loaded or started.
         lm = None if self.lm else configured()
         if lm is None:
             options: dict[str, Any] = {"timeout": self.timeout, "thinking": self.thinking}
@@ -96,10 +108,10 @@ class Flags:
             each = {name: result.figures() for name, result in results.items()}
             print_json(figures or (each if len(each) > 1 else each.popitem()[1]))
         else:
-            columns = {
-                name: {(headings or {}).get(row, row): cell for row, cell in own.cells().items()}
-                for name, own in results.items()
-            }
+            columns = {}
+            for name, result in results.items():
+                cells = result.cells() | result.cells_by_model()
+                columns[name] = {(headings or {}).get(row, row): cells[row] for row in cells}
             print_columns(columns)
         conclude(results)
 

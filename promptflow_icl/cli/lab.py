@@ -15,6 +15,8 @@ from promptflow_icl.cli.flags import (
     RunFlag,
     SeedFlag,
     ServerFlag,
+    ThinkingFlag,
+    TimeoutFlag,
     columns_of,
     listed,
     new_run,
@@ -22,10 +24,12 @@ from promptflow_icl.cli.flags import (
 from promptflow_icl.cli.models import needs_model
 from promptflow_icl.cli.output import err, new_app, out, print_json
 from promptflow_icl.cli.targets import load_program
+from promptflow_icl.core.step import Step
 from promptflow_icl.errors import needs_extra
 from promptflow_icl.lab.task import LIMIT
-from promptflow_icl.lm.connect import environment_spec
+from promptflow_icl.lm.connect import connect, environment_spec
 from promptflow_icl.predict.rank import Normalisation
+from promptflow_icl.types import LM
 
 lab_app = new_app(
     no_args_is_help=True,
@@ -34,7 +38,7 @@ lab_app = new_app(
 
 # An experiment makes thousands of calls, so its model is smaller than other commands'.
 _MODEL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
-_LM_HELP = "A server's URL, vllm:MODEL or hf:MODEL. Default: ICL_LM, or SmolLM2-135M-Instruct."
+_LM_HELP = "URL, URL#MODEL, vllm:MODEL or hf:MODEL. Default: ICL_LM, or SmolLM2-135M-Instruct."
 _TASK_HELP = "next-letter, upper-case, plural, past-tense, antonym, french-to-english or capital."
 
 
@@ -60,6 +64,8 @@ def shots(
     k: Ks = None,
     limit: Limit = LIMIT,
     lm: Annotated[list[str] | None, typer.Option(help=f"{_LM_HELP} May be repeated.")] = None,
+    timeout: TimeoutFlag = None,
+    thinking: ThinkingFlag = None,
     step: Target = None,
     condition: Conditions = None,
     index: Annotated[Path | None, typer.Option(help="Also try retrieval from this index.")] = None,
@@ -78,7 +84,9 @@ def shots(
 
     Example: icl lab shots --train train.csv --data test.csv --k 8 --condition random,knn
     """
-    options = _reading(data, train, k, limit, lm, step, column)
+    options = _reading(data, train, k, limit, step, column)
+    models = [_model(spec, options["step"], timeout, thinking) for spec in lm or [""]]
+    options["lm"] = models if lm else models[0]
     if index:
         with needs_extra("--index"):
             from promptflow_icl.index.index import Index
@@ -94,6 +102,8 @@ def ablate(
     k: Ks = None,
     limit: Limit = LIMIT,
     lm: Model = None,
+    timeout: TimeoutFlag = None,
+    thinking: ThinkingFlag = None,
     step: Target = None,
     condition: Conditions = None,
     method: Annotated[list[str] | None, _several("--method", "direct or channel.")] = None,
@@ -112,7 +122,8 @@ def ablate(
 
     Example: icl lab ablate --train train.csv --data test.csv --condition none,gold,random
     """
-    options = _reading(data, train, k, limit, lm, step, column)
+    options = _reading(data, train, k, limit, step, column)
+    options["lm"] = _model(lm, options["step"], timeout, thinking)
     options |= {"conditions": _names(condition), "methods": _names(method)}
     _run(lab.ablate, folder, as_json, templates=_names(template), seeds=seeds, seed=seed, **options)
 
@@ -151,6 +162,8 @@ def task_vectors(
     k: Annotated[int, typer.Option(min=1, help="The number of demonstrations.")] = 5,
     limit: Limit = LIMIT,
     lm: Annotated[str | None, typer.Option(help="hf:MODEL. A server cannot do this.")] = None,
+    timeout: TimeoutFlag = None,
+    thinking: ThinkingFlag = None,
     step: Target = None,
     task: Annotated[list[str] | None, _several("--task", _TASK_HELP)] = None,
     column: ColumnFlag = None,
@@ -162,7 +175,8 @@ def task_vectors(
 
     Example: icl lab task-vectors --task antonym,capital
     """
-    options = _reading(data, train, None, limit, lm, step, column)
+    options = _reading(data, train, None, limit, step, column)
+    options["lm"] = _model(lm, options["step"], timeout, thinking)
     _run(lab.task_vectors, folder, as_json, k=k, tasks=_names(task), seed=seed, **options)
 
 
@@ -175,6 +189,8 @@ def frequency(
     k: Ks = None,
     limit: Limit = LIMIT,
     lm: Model = None,
+    timeout: TimeoutFlag = None,
+    thinking: ThinkingFlag = None,
     step: Target = None,
     column: ColumnFlag = None,
     seed: SeedFlag = 0,
@@ -185,7 +201,8 @@ def frequency(
 
     Example: icl lab frequency --data questions.csv --corpus docs/
     """
-    options = _reading(data, train, k, limit, lm, step, column)
+    options = _reading(data, train, k, limit, step, column)
+    options["lm"] = _model(lm, options["step"], timeout, thinking)
     _run(lab.frequency, folder, as_json, corpus=corpus, table=counts, seed=seed, **options)
 
 
@@ -205,7 +222,6 @@ def _reading(
     train: Path | None,
     k: list[str] | None,
     limit: int,
-    lm: str | list[str] | None,
     target: str | None,
     column: list[str] | None,
 ) -> dict[str, Any]:
@@ -213,10 +229,21 @@ def _reading(
     # What the user's code prints must not end up in the JSON.
     with contextlib.redirect_stdout(sys.stderr):
         step = load_program(target) if target else None
-    if not lm and (step is None or needs_model(step)):
-        lm = environment_spec() or _MODEL
-    options = {"data": data, "train": train, "step": step, "lm": lm, "limit": limit}
+    options = {"data": data, "train": train, "step": step, "limit": limit}
     return options | {"columns": columns_of(column)} | ({"k": _numbers(k, "--k")} if k else {})
+
+
+def _model(
+    spec: str | None, step: Step[..., Any] | None, timeout: float | None, thinking: bool | None
+) -> LM | str | None:
+    """None where the step brings its own model."""
+    if not spec and step and not needs_model(step):
+        return None
+    spec = spec or environment_spec() or _MODEL
+    # A bare spec is connected later, so that a bad file fails before a server is started.
+    if timeout is None and thinking is None:
+        return spec
+    return connect(spec, timeout=timeout, thinking=thinking)
 
 
 def _run(

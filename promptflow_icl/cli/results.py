@@ -8,8 +8,6 @@ from typing import ParamSpec, TypeVar
 from promptflow_icl.cli.output import err, out
 from promptflow_icl.core.step import Step
 from promptflow_icl.display import table
-from promptflow_icl.errors import DataError
-from promptflow_icl.evaluation.folder import resumes
 from promptflow_icl.evaluation.metrics import Metric
 from promptflow_icl.evaluation.result import Evaluation
 from promptflow_icl.tuning.optimize import optimize
@@ -34,8 +32,6 @@ def optimized(
     if seconds is None:
         return program
     place = folder and folder / "optimize"
-    if folder and resumes(folder, {}) and not (folder / "optimize" / "program.json").exists():
-        raise DataError(f"{folder} holds a run made without --optimize. Choose another folder.")
     result = optimize(program, train, metric, seconds=seconds, out=place, seed=seed)
     err.print(str(result))
     if place:
@@ -48,7 +44,8 @@ def print_columns(columns: Mapping[str, Mapping[str, str]]) -> None:
     titles, fit = list(columns), max(1, out.width // _COLUMN_WIDTH - 1)
     for start in range(0, len(titles), fit):
         shown = titles[start : start + fit]
-        rows = ([row, *(columns[title][row] for title in shown)] for row in columns[shown[0]])
+        headings = dict.fromkeys(row for title in shown for row in columns[title])
+        rows = ([row, *(columns[title].get(row, "") for title in shown)] for row in headings)
         if start:
             out.print()
         out.print(table(["Mean (95% interval)", *shown], rows))

@@ -84,7 +84,14 @@ def mapped(
     return replace(example, inputs=inputs, metadata={**example.metadata, **cells}, unmapped=())
 
 
-def typed_cell(place: str, column: str, value: Any, kind: Any, read: Callable[[Any], Any], signature: Signature | None) -> Any:
+def typed_cell(
+    place: str,
+    column: str,
+    value: Any,
+    kind: Any,
+    read: Callable[[Any], Any],
+    signature: Signature | None,
+) -> Any:
     plain, nullable = unwrap(kind)
     is_nan = plain is float and str(value).strip().lower() == "nan"
     if is_blank(value) or is_nan or (value == [] and get_origin(plain) is not list):

@@ -28,6 +28,7 @@ from promptflow_icl.errors import DataError
 from promptflow_icl.files import PathLike
 from promptflow_icl.tabular.records import column_key
 from promptflow_icl.template.annotations import is_model, unwrap
+from promptflow_icl.template.cited import Cited
 from promptflow_icl.template.signature import Signature
 from promptflow_icl.template.structures import convert
 from promptflow_icl.types import Example
@@ -63,7 +64,7 @@ def load_examples(
     )
     kind = step.declared.output if step else Any
     # An assistant is expected to give a text, or to decline where the cell is blank.
-    kind = str | None if kind is Answer else kind
+    kind = str | None if kind is Answer else str if kind is Cited else kind
     for column in (roles.get("output", ""), *_ALIASES):
         read_lists(rows, column)
     types = {column_key(n): own for n, own in step.declared.types.items()} if step else {}
@@ -151,7 +152,9 @@ def _gather_fields(path: PathLike, rows: Rows, step: Step[..., Any], taken: set[
                 output[name] = typed_cell(place, column, cell, info.annotation, read, step.declared)
 
 
-def _output(place: str, row: dict[str, Any], column: str, kind: Any, signature: Signature | None) -> Any:
+def _output(
+    place: str, row: dict[str, Any], column: str, kind: Any, signature: Signature | None
+) -> Any:
     output = _answers(_listed(row.get(column)))
     if aliases := next((_listed(row[name]) for name in _ALIASES if row.get(name)), None):
         output = [output, *aliases] if isinstance(aliases, list) else [output, aliases]

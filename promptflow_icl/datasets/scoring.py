@@ -39,7 +39,9 @@ def question_details(run: Run[Any], question: Example) -> dict[str, Any]:
     exchanges = [exchange for trace in run.trace.walk(kept=True) for exchange in trace.exchanges]
     return {
         "supporting_facts": [] if run.value is None else _facts(run, question),
-        "retrieved": [{"title": p.title, "text": p.text} for p in _ranked(run)[:_RECORDED_PASSAGES]],
+        "retrieved": [
+            {"title": p.title, "text": p.text} for p in _ranked(run)[:_RECORDED_PASSAGES]
+        ],
         "demos": exchanges[-1].demos if exchanges else 0,
     }
 
@@ -50,7 +52,9 @@ def write_predictions(records: Iterable[Mapping[str, Any]], folder: PathLike) ->
     for record in records:
         answers[record["id"]] = record["prediction"] or ""
         facts[record["id"]] = record["supporting_facts"]
-    write_text(Path(folder, "predictions.json"), json.dumps({"answer": answers, "sp": facts}) + "\n")
+    write_text(
+        Path(folder, "predictions.json"), json.dumps({"answer": answers, "sp": facts}) + "\n"
+    )
 
 
 def official_scores(question: Example, answer: str, facts: Iterable[Fact]) -> dict[str, float]:

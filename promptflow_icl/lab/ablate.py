@@ -87,7 +87,7 @@ def ablate(
         trials.append(Trial(factors, ranked, scored, model, repeat, fixed=True))
     metric, unit = (macro_f1, "macro-F1") if task.labels else (accuracy, "accuracy")
     with workspace(out, "ablate", model=model.info.name, seed=seed) as folder:
-        rows = [row for row, _ in run_trials(trials, metric, folder)]
+        rows = [row for row, _ in run_trials(trials, metric, folder, override=bool(lm))]
         draw, down = functools.partial(_draw, rows, unit), ("template", "condition", "k")
         title = task.title(model, unit=unit)
         return Result(title, rows, _finding(rows), draw, "method", down).saved(out)

@@ -75,7 +75,7 @@ def frequency(
     ]
     with workspace(out, "frequency", model=model.info.name, seed=seed) as folder:
         rows = []
-        for whole, [result] in run_trials(trials, task.metric, folder):
+        for whole, [result] in run_trials(trials, task.metric, folder, override=bool(lm)):
             for low, high in _spans(rarest):
                 own = [r for r in result.records if low <= rarest[r["position"]] <= high]
                 name = f"count {low:,}–{high:,}" if high > low else f"count {low:,}"

@@ -85,7 +85,7 @@ def shots(
         for repeat, own in enumerate([] if lacks.get(name) else steps(name, count)):
             trials.append(Trial(factors, own, task.data, model, repeat, fixed=name == "orders"))
     with workspace(out, "shots", seed=seed) as folder:
-        measured = run_trials(trials, task.metric, folder)
+        measured = run_trials(trials, task.metric, folder, override=bool(lm))
         rows, finding = [row for row, _ in measured], _finding(measured)
         draw, down = functools.partial(_draw, rows, task.unit), ("model", "condition")
         return Result(task.title(*models), rows, finding, draw, "k", down).saved(out)

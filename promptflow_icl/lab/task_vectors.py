@@ -11,7 +11,6 @@ from promptflow_icl.checks import check_count
 from promptflow_icl.engines.engine import EmbeddedLM
 from promptflow_icl.errors import ContextOverflow, DefinitionError, LMError
 from promptflow_icl.evaluation.scores import summarise
-from promptflow_icl.evaluation.settings import describe_lm
 from promptflow_icl.files import PathLike, naming, read_toml
 from promptflow_icl.lab.guessing import make_step
 from promptflow_icl.lab.result import Result, chosen, workspace
@@ -82,11 +81,11 @@ def task_vectors(
             f"With k={k}, a prompt has {longest:,} tokens, and {model.info.name} takes "
             f"{model.info.context:,}. Lower k."
         )
-    with workspace(out, "task-vectors", model=describe_lm(model), seed=seed) as folder:
+    with workspace(out, "task-vectors", model=model.info.name, seed=seed) as folder:
         rows, found = [], {}
         with progress("Tasks", len(cases)) as advance:
             for name, (development, test) in cases.items():
-                kept = folder and folder / f"{digest([development, test])}.npz"
+                kept = folder and folder / f"{digest([model.identity, development, test])}.npz"
                 found[name] = measured = _measure(stream, development, test, kept)
                 for condition, shown in zip(CONDITIONS, (0, k, k), strict=True):
                     score = summarise(measured[condition].astype(float).tolist())

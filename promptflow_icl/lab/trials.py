@@ -50,23 +50,26 @@ def counts(k: int | Sequence[int], least: int = 0) -> list[int]:
 
 
 def run_trials(
-    trials: Sequence[Trial], metric: Metric, folder: Path | None
+    trials: Sequence[Trial], metric: Metric, folder: Path | None, *, override: bool
 ) -> list[tuple[Row, list[Evaluation]]]:
-    """Each row, with the evaluations behind it. Each of those is a run folder under `folder`."""
+    """Each row, with the evaluations behind it. Each of those is a run folder under `folder`.
+
+    With `override`, a trial's model also replaces those of the steps inside its step.
+    """
     guarded = [wrapping("whole", _whole)(trial.step) for trial in trials]
     rehearsals = {trial.lm: _Rehearsal(trial.lm) for trial in trials}
     with progress("Checking that the prompts fit", len(trials)) as advance:
         for trial, step in zip(trials, guarded, strict=True):
             longest = sorted(trial.data, key=lambda example: -len(show(example.inputs).encode()))
             for example in longest[: _LONGEST if trial.fixed else None]:
-                with using(rehearsals[trial.lm]), suppress(ParseError):
+                with using(rehearsals[trial.lm], override=override), suppress(ParseError):
                     step(**example.inputs)
             advance(1)
     repeats: dict[tuple[tuple[str, Any], ...], list[Evaluation]] = {}
     for number, (trial, step) in enumerate(zip(trials, guarded, strict=True)):
         name = "{condition}-k{k}".format_map(trial.factors)
         place = folder and folder / "runs" / f"{name}-{digest([trial.factors, trial.repeat])[:6]}"
-        with using(trial.lm), progress("Evaluations", len(trials), done=number):
+        with using(trial.lm, override=override), progress("Evaluations", len(trials), done=number):
             result = evaluate(step.named(name), trial.data, metric, out=place)
         if result.failed == result.n and "ParseError" not in str(result.first_error):
             raise LMError(f"Every example of '{name}' failed. The first: {result.first_error}")

@@ -1,5 +1,6 @@
 import gzip
 import json
+import traceback
 from datetime import date
 from typing import Literal
 
@@ -7,10 +8,11 @@ import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, SecretStr
 
 import promptflow_icl as icl
 from promptflow_icl.datasets import rows
+from promptflow_icl.datasets.examples import as_examples
 from promptflow_icl.testing import FakeLM
 from tests.helpers import answer, ask, films, returning
 
@@ -223,3 +225,38 @@ def test_a_record_may_be_labelled_by_a_column_for_each_field(tmp_path):
     (tmp_path / "a.csv").write_text("question;Name;Age\na;Ann;3,5\nb;Bo;\n")
     outputs = [output for _, output in loaded(tmp_path / "a.csv", returning(Person))]
     assert outputs == [Person(name="Ann", age=3.5), Person(name="Bo")]
+
+
+@pytest.mark.parametrize("cell", ['"billing,bug"', "billing|bug", '"[""billing"", ""bug""]"'])
+def test_a_cell_holds_several_labels_for_a_list_result(tmp_path, cell):
+    (path := tmp_path / "a.csv").write_text(f"question,label\nWhy?,{cell}\nHow?,bug\n")
+    found = icl.load_examples(path, returning(list[Literal["billing", "bug"]]))
+    assert [example.output for example in found] == [["billing", "bug"], ["bug"]]
+
+
+@pytest.mark.parametrize(
+    ("row", "column"),
+    [
+        ({"key": ["hunter2"], "tries": 1, "label": True}, "key"),
+        ({"key": "1", "tries": "hunter2", "label": True}, "tries"),
+        ({"key": "1", "tries": 1, "label": "hunter2"}, "label"),
+    ],
+)
+def test_a_bad_row_never_shows_a_secret_even_in_the_wrong_column(tmp_path, row, column):
+    @icl.step
+    def is_weak(key: SecretStr, tries: int) -> bool: ...
+
+    (path := tmp_path / "a.jsonl").write_text(json.dumps(row))
+    with pytest.raises(icl.DataError, match=f"line 1: '{column}' is not a valid") as raised:
+        icl.load_examples(path, is_weak)
+    assert "hunter2" not in "".join(traceback.format_exception(raised.value))
+
+
+@pytest.mark.parametrize("library", ["pyarrow", "pandas", "polars"])
+def test_a_dataframe_gives_what_its_file_would(library):
+    module = pytest.importorskip(library)
+    frame = module.Table.from_pylist(ROWS) if library == "pyarrow" else module.DataFrame(ROWS)
+    assert loaded(frame, region) == CLEAN
+    unmapped = as_examples(frame)
+    assert [(e.inputs, e.output) for e in unmapped][1] == ({"review_text": "a, b"}, "none")
+    assert as_examples(iter(unmapped)) == unmapped

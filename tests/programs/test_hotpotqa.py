@@ -42,7 +42,7 @@ def cli(run_program):
         status, run.out, run.err = run_program(run.lm, "hotpotqa", *flags)
         return status
 
-    run.lm = FakeLM(oracle)
+    run.lm = FakeLM(oracle, identity="oracle")
     return run
 
 
@@ -101,14 +101,17 @@ def test_dsp_follows_the_papers_recipe_and_loads_without_bootstrapping(cli):
     assert cli.lm.requests == [hop, final]
 
 
-def test_a_rerun_resumes_and_other_settings_are_refused(cli):
+def test_a_rerun_pays_only_for_what_is_new_and_never_bootstraps_twice(cli):
     flags = ["--method", "dsp", "--out", "run", "--json"]
     assert cli(*flags, "--limit", 2) == 0
     assert cli(*flags, "--limit", 3) == 0
     assert (json.loads(cli.out)["n"], len(cli.lm.requests)) == (3, 2)
-    assert cli(*flags, "--limit", 3, "--k", 2) == 1
-    assert "k was None, and is now 2" in cli.err
-    assert (len(records("run")), cli.lm.requests) == (3, [])
+    cli.lm = FakeLM("Nobody knows.\nAnswer: nobody", identity="other weights")
+    assert cli(*flags, "--limit", 3) == 0
+    assert json.loads(cli.out)["em"] == 0
+    assert set(json.loads(Path("run/predictions.json").read_text())["answer"].values()) == {
+        "nobody"
+    }
 
 
 def test_the_distractor_setting_searches_each_questions_own_paragraphs(cli):
@@ -153,7 +156,7 @@ def test_failed_questions_are_counted_and_explained(cli):
         ("--data missing.json", "missing.json"),
         ("--train missing.json", "missing.json"),
         ("--load missing.json", "missing.json"),
-        ("--index missing", "missing: no such"),
+        ("--index missing", "'missing' does not exist"),
         ("--method multi-hop", "--method takes"),
         ("--method dsp,vanilla --save x", "one method"),
         ("--setting distractor --question Why", "takes no"),
@@ -181,7 +184,9 @@ def test_an_encoder_decoder_model_gets_no_demonstrations_and_keeps_its_own_words
     assert cli("--question", ROWS[0]["question"], "--k", 1, "--json") == 0
     assert json.loads(cli.out)["answer"] == "not in the context"
     [prompt] = cli.lm.prompts
-    assert prompt.startswith("Answer the question with a short phrase from the context.\n\nContext:")
+    assert prompt.startswith(
+        "Answer the question with a short phrase from the context.\n\nContext:"
+    )
     assert prompt.endswith(f"\nQuestion: {ROWS[0]['question']}\nAnswer:")
     assert prompt.count("Question:") == 1
 

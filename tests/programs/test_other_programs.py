@@ -17,7 +17,7 @@ PROGRAMS = Path(__file__).parents[2] / "programs"
 @pytest.fixture
 def run(run_program):
     def run(line, replies):
-        run.lm = FakeLM(replies)
+        run.lm = FakeLM(replies, identity="scripted")
         status, out, run.err = run_program(run.lm, line, "--json")
         assert status == 0, run.err
         return json.loads(out)
