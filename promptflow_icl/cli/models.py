@@ -30,8 +30,9 @@ def open_lm(
 
 def needs_model(step: Step[..., Any]) -> bool:
     """Whether a step in it has no model, neither its own nor one that is configured."""
-    parts = step.parts().values()
-    return configured() is None and not (parts and all(part.lm for part in parts))
+    inner = step.model_steps().values()
+    has_own = bool(inner) and all(each.predictor and each.predictor.lm for each in inner)
+    return configured() is None and not has_own
 
 
 def model_server(

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from promptflow_icl.checks import check_count
 from promptflow_icl.core.cancel import Canceller
 from promptflow_icl.core.scope import configured, current, within
-from promptflow_icl.lm.backend import patient
+from promptflow_icl.lm.backend import wait_for_restart
 from promptflow_icl.types import LM
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ def in_scope(
     with within(canceller=canceller):
         context = contextvars.copy_context()
     if waits_for_restart:
-        context.run(patient.set, True)
+        context.run(wait_for_restart.set, True)
     return lambda *arguments: context.copy().run(work, *arguments)
 
 

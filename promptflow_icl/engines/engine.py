@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -25,16 +26,17 @@ class EmbeddedLM(Backend):
 
     def __init__(
         self,
-        name: str,
+        spec: str,
         device: str | None = None,
         mode: Literal["chat", "completion"] | None = None,
-        thinking: bool | None = None,
+        thinking: bool = False,
         concurrency: int = 32,
         timeout: float | None = None,
         precision: Precision | None = None,
     ) -> None:
         self._precision = precision
-        self._name = name
+        self._name = spec.partition(":")[2]
+        self._concurrency = concurrency
         self._device = device
         self._mode = mode
         self._thinking = thinking
@@ -53,13 +55,24 @@ class EmbeddedLM(Backend):
         return self._loaded().model.info
 
     @property
-    def identity(self) -> str:
+    def provider(self) -> str:
+        return "transformers"
+
+    @property
+    def concurrency(self) -> int:
+        return self._concurrency
+
+    def identify(self) -> Future[str]:
         model = self._loaded().model
-        return repr((model.version, model.info, self.options))
+        facts = repr((model.version, model.info, self.options))
+        done: Future[str] = Future()
+        done.set_result(hashlib.sha256(facts.encode()).hexdigest())
+        return done
 
     @property
     def options(self) -> Mapping[str, Any]:
-        return {**thinking_switch(self._thinking), "precision": self._loaded().model.precision}
+        switch = thinking_switch(True) if self._thinking else {}
+        return {**switch, "precision": self._loaded().model.precision}
 
     def count_tokens(self, prompt: Prompt, /) -> int:
         return len(self._loaded().model.vocabulary.encode(prompt, self._thinking))

@@ -16,8 +16,8 @@ from promptflow_icl.engines.scoring import search_beams, split_candidates
 from promptflow_icl.engines.tree import families
 from promptflow_icl.engines.worker import Job
 from promptflow_icl.errors import ContextOverflow, LMError
-from promptflow_icl.lm.transcript import THINKING_ROOM, Transcript
-from promptflow_icl.types import THINK, Completion, Reply, Request, Usage
+from promptflow_icl.lm.transcript import THINK, THINKING_ROOM, Transcript
+from promptflow_icl.types import Completion, Reply, Request, Usage
 
 # Enough of a prompt's end to hold an opening tag and the space after it.
 _TAIL_TOKENS = 10
@@ -53,7 +53,7 @@ class Generator:
         self,
         request: Request,
         on_text: Callable[[str], None] | None,
-        thinking: bool | None,
+        thinking: bool,
         timeout: float | None,
     ) -> Task:
         """Check and tokenize a request. Any thread may call this."""

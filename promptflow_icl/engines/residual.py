@@ -34,7 +34,7 @@ class ResidualStream:
         self._vocabulary = Vocabulary(model.vocabulary.tokenizer, module, plain)
 
     def encode(self, text: str) -> list[int]:
-        return self._vocabulary.encode(Prompt(text), None)
+        return self._vocabulary.encode(Prompt(text), False)
 
     def run(
         self, prompts: Sequence[str], answers: Sequence[str], patch: tuple[int, Any] | None = None

@@ -19,7 +19,7 @@ def split_candidates(
     if model.network.seq2seq:
         if words.speller:
             words.speller.check(" ".join(request.candidates))
-        return tokens, [words.encode(Prompt(text), None) for text in request.candidates]
+        return tokens, [words.encode(Prompt(text), False) for text in request.candidates]
     wholes = [words.encode(p, False) for p in extended(request.prompt, request.candidates)]
     if (longest := max(map(len, wholes))) > (context := model.info.context or longest):
         raise ContextOverflow(

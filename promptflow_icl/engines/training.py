@@ -90,7 +90,7 @@ def _row(model: Model, prompt: Prompt, reply: str) -> Row:
     words = model.vocabulary
     read = words.encode(prompt, False)
     if model.network.seq2seq:
-        return read, words.encode(Prompt(reply), None)
+        return read, words.encode(Prompt(reply), False)
     whole = words.encode(replace(extended(prompt, [reply])[0], closed=True), False)
     whole += [] if prompt.messages else words.ends[:1]
     if len(whole) > (model.info.context or len(whole)):

@@ -41,7 +41,7 @@ class Vocabulary:
         self.speller = None if self._reads("\U00013000") else Speller(self._reads, info.name)
         self._hidden = set(added) - {self.unknown} if info.mode == "seq2seq" else set()
 
-    def encode(self, prompt: Prompt, thinking: bool | None) -> list[int]:
+    def encode(self, prompt: Prompt, thinking: bool) -> list[int]:
         chat = self._info.mode == "chat"
         text = self._render(prompt, thinking) if chat else self._escape(str(prompt))
         before, after = ([], []) if chat else self._frame()
@@ -59,7 +59,7 @@ class Vocabulary:
         whole: str = self._backend.decode([*after, *shown], skip_special_tokens=False)
         return whole[len(head) :]
 
-    def _render(self, prompt: Prompt, thinking: bool | None) -> str:
+    def _render(self, prompt: Prompt, thinking: bool) -> str:
         for system in (True, False):
             arguments = chat_arguments(prompt, self._escape, system)
             options = {"add_generation_prompt": True, **arguments, **thinking_switch(thinking)}

@@ -1,1 +1,5 @@
-"""Language models: an HTTP client, a vLLM launcher and an embedded engine."""
+"""Language models: the client of vLLM, llama.cpp, Ollama and other servers.
+
+A call goes connect -> server -> sampler -> wire -> endpoint, and its reply comes back through
+reader and transcript. providers and probes find the profile that the sampler goes by.
+"""

@@ -1,32 +1,33 @@
 """From a spec and its options to a model."""
 
 import functools
-import json
-import math
 import os
+import pkgutil
 import re
-import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from promptflow_icl.errors import DefinitionError
 from promptflow_icl.files import PathLike
-from promptflow_icl.lm.backend import PRECISIONS, Backend, Precision
+from promptflow_icl.lm.backend import Backend, Precision
 
 DEFAULT_MODEL = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
 SPEC_HELP = """\
-  http://host:8000   a running vLLM, or another OpenAI-compatible server
+  http://host:8000   a running vLLM, llama.cpp, Ollama or other OpenAI-compatible server
+  URL#MODEL          one of the models that such a server lists
   vllm:MODEL         start vLLM with this model, and stop it at exit
   hf:MODEL           run a Hugging Face model, or a folder, in this process"""
 
-_SERVER_OPTIONS = {"model", "api_key", "timeout", "concurrency", "mode", "extra_body", "thinking"}
-_OPTIONS = {
-    "http": {"cache", *_SERVER_OPTIONS},
-    "https": {"cache", *_SERVER_OPTIONS},
-    "vllm": {"cache", "flags", *_SERVER_OPTIONS},
-    "hf": {"cache", "device", "precision", "timeout", "concurrency", "mode", "thinking"},
+_COMMON = ("cache", "concurrency", "mode", "thinking", "timeout")
+_SERVER = (*_COMMON, "api_key", "extra_body", "headers", "model")
+# For each scheme, the class that takes the whole spec, and its options. Classes are named and not
+# imported, as each has slow imports of its own.
+_BACKENDS = {
+    "http": ("promptflow_icl.lm.server:ServerLM", _SERVER),
+    "https": ("promptflow_icl.lm.server:ServerLM", _SERVER),
+    "vllm": ("promptflow_icl.lm.launcher:LaunchedLM", (*_SERVER, "flags")),
+    "hf": ("promptflow_icl.engines.engine:EmbeddedLM", (*_COMMON, "device", "precision")),
 }
-_OWN_FIELDS = ("model", "messages", "prompt", "n", "stream")
 
 
 def connect(
@@ -34,6 +35,7 @@ def connect(
     *,
     model: str | None = None,
     api_key: str | None = None,
+    headers: Mapping[str, str] | None = None,
     timeout: float | None = None,
     concurrency: int | None = None,
     cache: PathLike | None = None,
@@ -44,7 +46,7 @@ def connect(
     precision: Precision | None = None,
     flags: str | Sequence[str] | None = None,
 ) -> Backend:
-    """The model that `spec` names: `http://host:8000`, `vllm:MODEL [flags]` or `hf:MODEL`.
+    """The model that `spec` names: `http://host:8000[#MODEL]`, `vllm:MODEL [flags]` or `hf:MODEL`.
 
     With no spec it is ICL_LM, or else a small embedded model. Only `vllm:` does any work before
     the first call. docs/models.md describes the options.
@@ -54,22 +56,26 @@ def connect(
     if spec is None:
         spec = environment_spec() or DEFAULT_MODEL
     kind, target = _split(spec)
-    for name, value in options.items():
-        if name not in _OPTIONS[kind]:
-            takes = ", ".join(sorted(_OPTIONS[kind]))
-            raise DefinitionError(f"{name}= does not apply to {kind}: models, which take {takes}.")
-        is_valid, expected = _VALUES[name]
-        if not is_valid(value):
-            raise DefinitionError(f"{name}= must be {expected}.")
+    class_name, accepted = _BACKENDS[kind]
+    if stray := [name for name in options if name not in accepted]:
+        takes = ", ".join(sorted(accepted))
+        raise DefinitionError(f"{stray[0]}= does not apply to {kind}: models, which take {takes}.")
+    if options:
+        from promptflow_icl.lm.options import check_values
+
+        check_values(options)
+
     reopen = None if kind == "vllm" else functools.partial(connect, spec, **options)
     options.pop("cache", None)
+    backend = functools.partial(pkgutil.resolve_name(class_name), f"{kind}:{target}", **options)
+    lm: Backend
     if cache is None:
-        lm = _open(kind, target, options)
+        lm = backend()
     else:
         from promptflow_icl.lm.cache import CachedLM, ReplyStore
 
         store = ReplyStore(cache)  # A bad file is found before a server is started.
-        lm = CachedLM(_open(kind, target, options), store)
+        lm = CachedLM(backend(), store)
     lm.reopen = reopen
     return lm
 
@@ -85,69 +91,8 @@ def kind_of(spec: str) -> str:
 
 def _split(spec: object) -> tuple[str, str]:
     kind, _, target = spec.strip().partition(":") if isinstance(spec, str) else ("", "", "")
-    if kind.lower() in _OPTIONS and target.strip():
+    if kind.lower() in _BACKENDS and target.strip():
         return kind.lower(), target.strip()
     # Whatever stands before an @ or after the address may be a key.
     shown = re.sub(r"^.*@|(?<=[?\s]).*", "...", str(spec), flags=re.DOTALL)
     raise DefinitionError(f"'{shown}' is not a model spec. Use one of these:\n{SPEC_HELP}")
-
-
-def _open(kind: str, target: str, options: dict[str, Any]) -> Backend:
-    # Each back end has slow imports of its own.
-    if kind == "hf":
-        from promptflow_icl.engines.engine import EmbeddedLM
-
-        return EmbeddedLM(target, **options)
-    if kind == "vllm":
-        from promptflow_icl.lm.launcher import LaunchedLM
-
-        flags = _words(options.pop("flags", ()))
-        return LaunchedLM([*_words(target), *flags], **options)
-
-    from promptflow_icl.lm.endpoint import Endpoint
-    from promptflow_icl.lm.server import ServerLM
-
-    link = {
-        key: options.pop(key) for key in ("api_key", "timeout", "concurrency") if key in options
-    }
-    address, _, model = target.partition("#")
-    if model:
-        options["model"] = model
-    return ServerLM(Endpoint(f"{kind}:{address}", **link), **options)
-
-
-def _words(flags: str | Sequence[str]) -> list[str]:
-    try:
-        return shlex.split(flags) if isinstance(flags, str) else list(flags)
-    except ValueError as error:
-        raise DefinitionError(f"The flags for vLLM cannot be read: {error}.") from None
-
-
-def _is_body(value: Any) -> bool:
-    try:
-        fields = json.loads(json.dumps({**value}, allow_nan=False))
-    except (TypeError, ValueError):
-        return False
-    template = fields.get("chat_template_kwargs", {})
-    return isinstance(template, dict) and fields.keys().isdisjoint(_OWN_FIELDS)
-
-
-_VALUES: dict[str, tuple[Callable[[Any], object], str]] = {
-    "model": (lambda v: isinstance(v, str) and v.strip(), "the name of a served model"),
-    "api_key": (lambda v: isinstance(v, str), "a string"),
-    "timeout": (lambda v: type(v) in (int, float) and 0 < v < math.inf, "seconds, above 0"),
-    "concurrency": (lambda v: type(v) is int and v > 0, "a whole number, 1 or more"),
-    "cache": (lambda v: isinstance(v, str | os.PathLike) and v, "the path of a file"),
-    "mode": (lambda v: v in ("chat", "completion"), '"chat" or "completion"'),
-    "extra_body": (_is_body, f"a dict of JSON values that sets none of {', '.join(_OWN_FIELDS)}"),
-    "thinking": (lambda v: isinstance(v, bool), "True or False"),
-    "device": (
-        lambda v: isinstance(v, str) and re.fullmatch(r"cpu|(cuda|mps|xpu)(:\d+)?", v),
-        'a torch device, such as "cpu" or "cuda:0"',
-    ),
-    "precision": (lambda v: v in PRECISIONS, " or ".join(PRECISIONS)),
-    "flags": (
-        lambda v: isinstance(v, Sequence) and all(isinstance(word, str) for word in v),
-        "a string, or a list of strings",
-    ),
-}

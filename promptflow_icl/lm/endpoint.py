@@ -1,9 +1,8 @@
-"""JSON over HTTP to one server: its key, retries, deadlines and limit on requests in flight."""
+"""JSON over HTTP to one server: retries, deadlines and the limit on requests in flight."""
 
 import asyncio
 import contextlib
 import contextvars
-import json
 import math
 import os
 import random
@@ -11,7 +10,8 @@ import re
 import time
 import warnings
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 
@@ -20,39 +20,32 @@ import httpx
 from httpx_aiohttp import AiohttpTransport
 from pydantic_core import to_json
 
-from promptflow_icl.errors import ContextOverflow, LMError, LMUnavailable
+from promptflow_icl.errors import LMError, LMUnavailable
 from promptflow_icl.lm import loop
-from promptflow_icl.lm.address import credentials, parse_address
-from promptflow_icl.lm.backend import CONCURRENCY, patient
+from promptflow_icl.lm.address import Address
+from promptflow_icl.lm.backend import CONCURRENCY, wait_for_restart
+from promptflow_icl.lm.responses import (
+    Forbidden,
+    Garbled,
+    Rejected,
+    error_message,
+    parse_object,
+    read_bytes,
+    read_json,
+)
 
 T = TypeVar("T")
+Body = Mapping[str, Any] | None
 
 TIMEOUT = 300.0
-_ATTEMPTS = 5
-_FIRST_PAUSE = 0.25
+ATTEMPTS = 5
+# The first pause between attempts, in seconds. Each later one is twice as long.
+FIRST_PAUSE = 0.25
 _FIRST_CONNECT_SECONDS = 3.0
-# Connections beyond the slots, for counting tokens.
+# Connections beyond the slots, for requests that need no model, such as counting tokens.
 _SPARE_CONNECTIONS = 32
-_OVERFLOW = re.compile(
-    r"maximum (context|model) length|context[ _](length|size|window)|max_tokens must be at least 1",
-    re.IGNORECASE,
-)
 # The transport lets some of aiohttp's errors through, as for a reply that is not HTTP.
 TRANSPORT_ERRORS = (httpx.HTTPError, aiohttp.ClientError)
-
-
-class Rejected(LMError):
-    """The server refused the request, and would refuse it again."""
-
-    status = 400
-
-
-class Forbidden(LMUnavailable):
-    """The server wants a key, or another one."""
-
-
-class Garbled(Exception):
-    """A reader's word that a reply was broken, and that asking again is safe."""
 
 
 class Endpoint:
@@ -60,86 +53,104 @@ class Endpoint:
 
     def __init__(
         self,
-        url: str,
-        api_key: str | None = None,
+        address: Address,
         timeout: float = TIMEOUT,
         concurrency: int = CONCURRENCY,
         may_restart: bool = True,
     ) -> None:
-        address = parse_address(url)
-        bare = str(address.copy_with(username=None, password=None)).rstrip("/")
-        self.url = re.sub(r"/v1(/models|/embeddings|(/chat)?/completions)?$", "", bare)
-        headers, self.secrets = credentials(address, api_key)
-        self._headers = httpx.Headers(headers)
-        self._timeout, self._may_restart = timeout, may_restart
-        self._slots = asyncio.Semaphore(concurrency)
-        self._limits = httpx.Limits(
-            max_connections=concurrency + _SPARE_CONNECTIONS, keepalive_expiry=4
-        )
-        self._transport: AiohttpTransport | None = None
+        self.address, self.url = address, address.url
+        self._headers = httpx.Headers(address.headers)
+        self._timeout, self._concurrency, self._may_restart = timeout, concurrency, may_restart
         self._urls: dict[str, httpx.URL] = {}
         self._last_success = -math.inf
+        # When the latest requests to the model were sent, and when they were answered.
+        self._answered: deque[tuple[float, float]] = deque(maxlen=concurrency)
         # Whether the last attempt found nothing that listens.
         self._gone = False
         self._closed = False
-        self._process = 0
+        self._process: int | None = None
 
-    @contextlib.asynccontextmanager
-    async def call(self, *, queue: bool = True) -> AsyncIterator[None]:
-        """Hold a slot and a deadline for all the requests of one call."""
-        self._process = self._process or os.getpid()
+    async def json(self, path: str, body: Body = None, *, queue: bool = False) -> dict[str, Any]:
+        """POST `body`, or GET without one, and give the JSON object that comes back."""
+        return await self.request(path, body, read_json, queue=queue)
+
+    async def optional(self, path: str, body: Body = None) -> dict[str, Any]:
+        """As `json`, but empty if the route is missing, forbidden by a gateway, or a web page."""
+        try:
+            return parse_object(await self.request(path, body, read_bytes, queue=False))
+        except (Rejected, Forbidden, Garbled):
+            return {}
+
+    async def request(
+        self, path: str, body: Body, read: Callable[[httpx.Response], Awaitable[T]], *, queue: bool
+    ) -> T:
+        """What `read` makes of the reply. With `queue`, the request first waits for a free slot."""
+        self._check_open()
         if self._process != os.getpid():
-            raise LMUnavailable(f"Another process connected to {self.url}. Connect in this one.")
+            self._open()
         asked = time.monotonic()
         async with self._slots if queue else contextlib.nullcontext():
             # Waiting behind calls that succeed is free, or a long map would time out its own
             # rows. Waiting behind a hung server counts, so the whole queue ends on time.
-            left = max(asked, self._last_success) + self._timeout - time.monotonic()
+            sent, since = time.monotonic(), max(asked, self._last_success)
+
+            def check_deadline() -> None:
+                nonlocal timer
+                left = max(since, self._left_queue(sent)) + self._timeout - time.monotonic()
+                if left > 0:
+                    timer = asyncio.get_running_loop().call_later(left, check_deadline)
+                else:
+                    deadline.reschedule(0)
+
+            left = since + self._timeout - sent
+            timer = asyncio.get_running_loop().call_later(left, check_deadline)
             try:
-                async with asyncio.timeout(left) as deadline:
-                    yield
+                async with asyncio.timeout(None) as deadline:
+                    result = await self._with_retries(path, body, read)
             except TimeoutError:
                 if not deadline.expired():
                     raise
                 problem = f"timed out: no full reply within the deadline of {self._timeout:g} s"
-                raise self._failure("", f"{problem}. If it is only slow, raise timeout=") from None
+                advice = "If it is only slow, raise timeout= or --timeout"
+                raise self._failure("", f"{problem}. {advice}") from None
+            finally:
+                timer.cancel()
+            self._last_success = time.monotonic()
+            if queue:
+                self._answered.append((sent, self._last_success))
+            return result
 
-    def wait(self, work: Callable[[], Awaitable[T]]) -> T:
-        """From another thread: a short call, under the deadline but ahead of the queue."""
+    def close(self) -> None:
+        self._closed = True
+        if self._process == os.getpid():
+            self._release()
 
-        async def timed() -> T:
-            async with self.call(queue=False):
-                return await work()
+    def _check_open(self) -> None:
+        if self._closed:
+            raise LMUnavailable(f"The connection to {self.url} was closed. Connect again.")
 
-        return loop.run(timed())
+    def _open(self) -> None:
+        """Once in each process: a forked child leaves its parent's connections alone."""
+        self._process = os.getpid()
+        self._slots = asyncio.Semaphore(self._concurrency)
+        most = self._concurrency + _SPARE_CONNECTIONS
+        limits = httpx.Limits(max_connections=most, keepalive_expiry=4)
+        # Loading certificates is slow, and only TLS uses them.
+        self._transport = AiohttpTransport(self.url.startswith("https"), limits=limits)
+        # The caller's context holds its model, and so would keep this endpoint alive.
+        holder = contextvars.Context().run(loop.spawn, _hold(self._transport))
+        self._release = weakref.finalize(self, holder.cancel)
+        self._release.atexit = False  # The loop cancels all its tasks then.
 
-    async def hedged(self, work: Callable[[], Awaitable[T]]) -> T:
-        """For what a whole run waits on: while it hangs, start it again. The first to end wins."""
-        tries: list[asyncio.Future[T]] = []
-        try:
-            while True:
-                tries.append(asyncio.ensure_future(work()))
-                done, _ = await asyncio.wait(
-                    tries, timeout=self._timeout / _ATTEMPTS, return_when=asyncio.FIRST_COMPLETED
-                )
-                if done:
-                    return done.pop().result()
-        finally:
-            for task in tries:
-                task.cancel()
-            await asyncio.gather(*tries, return_exceptions=True)
+    def _left_queue(self, sent: float) -> float:
+        """When the server last answered a request that it could have queued ahead of this one."""
+        # Requests that are sent together arrive in any order.
+        latest = sent + min(1.0, self._timeout / 4)
+        return max((end for start, end in self._answered if start <= latest), default=-math.inf)
 
-    async def json(self, path: str, body: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """POST `body`, or GET without one, and give the JSON object that comes back."""
-        return await self.request(path, body, read_json)
-
-    async def request(
-        self,
-        path: str,
-        body: Mapping[str, Any] | None,
-        read: Callable[[httpx.Response], Awaitable[T]],
+    async def _with_retries(
+        self, path: str, body: Body, read: Callable[[httpx.Response], Awaitable[T]]
     ) -> T:
-        """Send until `read` makes sense of a successful reply, or until it is no use."""
         give_up = time.monotonic() + self._timeout
         failures = 0
         while True:
@@ -148,49 +159,29 @@ class Endpoint:
                 async with contextlib.aclosing(await self._send(path, body)) as response:
                     self._gone = False
                     if response.is_success:
-                        result = await read(response)
-                        self._last_success = time.monotonic()
-                        return result
-                    status = response.status_code
-                    problem = f"answered {status}: {self._message(await response.aread())}"
+                        return await read(response)
+                    status, reason = response.status_code, await self._reason(response)
+                    problem = f"answered {status}: {reason}"
                     if status == 501 or (status < 500 and status not in (408, 429)):
-                        raise self._refusal(path, status, problem)
+                        raise self._refusal(f"{self.url}{path} {problem}.", status, reason)
                     asked_pause = _retry_after(response.headers.get("retry-after", ""))
             except (*TRANSPORT_ERRORS, Garbled) as error:
-                cause = re.sub(r" ssl:<.*?>", "", self.redact(str(error)))[:500].rstrip(".")
+                cause = re.sub(r" ssl:<.*?>", "", self.address.redact(str(error)))[:500].rstrip(".")
                 problem = f"failed: {cause or type(error).__name__}"
                 if _never_connected(error):
-                    asked_pause = self._unreachable(cause)
+                    asked_pause = self._pause_for_restart(cause)
             # A server that names a time is busy, not broken, so it has until the deadline.
             failures += not asked_pause
-            pause = asked_pause + _FIRST_PAUSE * 2 ** max(failures - 1, 0) * random.uniform(0.5, 1)
-            if failures == _ATTEMPTS:
+            pause = asked_pause + FIRST_PAUSE * 2 ** max(failures - 1, 0) * random.uniform(0.5, 1)
+            if failures == ATTEMPTS:
                 raise self._failure(path, f"{problem} ({failures} attempts)")
             if time.monotonic() + pause > give_up:
                 late = f"a retry in {pause:.1f} s would pass the deadline of {self._timeout:g} s"
                 raise self._failure(path, f"{problem} ({late})")
             await asyncio.sleep(pause)
 
-    def redact(self, text: str) -> str:
-        for secret in self.secrets:
-            text = text.replace(secret, "***")
-        return text
-
-    def close(self) -> None:
-        self._closed = True
-        if self._transport is not None:
-            self._release()
-
-    async def _send(self, path: str, body: Mapping[str, Any] | None) -> httpx.Response:
-        if self._closed:
-            raise LMUnavailable(f"The connection to {self.url} was closed. Connect again.")
-        if self._transport is None:
-            # Loading certificates is slow, and only TLS uses them.
-            self._transport = AiohttpTransport(self.url.startswith("https"), limits=self._limits)
-            # The caller's context holds its model, and so would keep this endpoint alive.
-            holder = contextvars.Context().run(loop.spawn, _hold(self._transport))
-            self._release = weakref.finalize(self, holder.cancel)
-            self._release.atexit = False  # The loop cancels all its tasks then.
+    async def _send(self, path: str, body: Body) -> httpx.Response:
+        self._check_open()
         if path not in self._urls:
             self._urls[path] = httpx.URL(self.url + path)
         connect = _FIRST_CONNECT_SECONDS if self._last_success < 0 else None
@@ -204,38 +195,28 @@ class Endpoint:
         # An AsyncClient would add only cookies and redirects, for a sixth more CPU.
         return await self._transport.handle_async_request(request)
 
-    def _unreachable(self, cause: str) -> float:
+    def _pause_for_restart(self, cause: str) -> float:
         """The seconds to wait for a server that has gone, without counting a failure."""
         if self._last_success < 0:
             raise self._failure("", f"cannot be reached: {cause}") from None
         was_gone, self._gone = self._gone, True
-        if not (self._may_restart and patient.get()):
+        if not (self._may_restart and wait_for_restart.get()):
             return 0.0
         if not was_gone:
             waiting = f"Waiting up to {self._timeout:g} s for it to come back."
             warnings.warn(f"{self.url} has stopped answering. {waiting}", stacklevel=1)
-        return 4 * _FIRST_PAUSE
+        return 4 * FIRST_PAUSE
 
-    def _message(self, body: bytes) -> str:
-        """The server's own words, from any of the usual shapes of an error."""
-        found: Any = body.decode(errors="replace")
-        try:
-            found = json.loads(found)
-        except (ValueError, RecursionError):
-            found = re.sub(r"<[^<>]*>", " ", self.redact(found))
-        for name in ("error", "message", "detail"):
-            if isinstance(found, dict) and found.get(name):
-                found = found[name]
-        return " ".join(self.redact(str(found)).split())[:500].rstrip(".") or "(no message)"
+    async def _reason(self, response: httpx.Response) -> str:
+        redact = self.address.redact
+        message = error_message(redact((await read_bytes(response)).decode(errors="replace")))
+        return " ".join(redact(message).split())[:500].rstrip(".") or "(no message)"
 
-    def _refusal(self, path: str, status: int, problem: str) -> LMError:
-        message = f"{self.url}{path} {problem}."
+    def _refusal(self, message: str, status: int, reason: str) -> LMError:
         if status in (401, 403):
             return Forbidden(f"{message} Give the server's key in api_key= or ICL_API_KEY.")
-        if status == 413 or _OVERFLOW.search(problem):
-            return ContextOverflow(message)
         error = Rejected(message)
-        error.status = status
+        error.status, error.reason = status, reason
         return error
 
     def _failure(self, path: str, problem: str) -> LMError:
@@ -243,22 +224,9 @@ class Endpoint:
         if self._last_success >= 0 and not self._gone:
             return LMError(message)
         return LMUnavailable(
-            f"{message} Check the address, or start a server with `vllm serve MODEL`. "
-            "The spec vllm:MODEL starts one for you, and hf:MODEL needs none."
+            f"{message} Check the address, or start a server: `vllm serve MODEL`, `ollama serve` "
+            "or `llama-server -m FILE`. The spec vllm:MODEL starts one, and hf:MODEL needs none."
         )
-
-
-async def read_json(response: httpx.Response) -> dict[str, Any]:
-    return parse_object(await response.aread())
-
-
-def parse_object(data: str | bytes) -> dict[str, Any]:
-    with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(found := json.loads(data), dict):
-            if found.get("error"):
-                raise Garbled(f"the reply holds an error: {found['error']}")
-            return found
-    raise Garbled("the reply is not a JSON object")
 
 
 def _never_connected(error: Exception) -> bool:

@@ -18,9 +18,10 @@ from typing import IO, Any
 import httpx
 
 from promptflow_icl.errors import DefinitionError, LMError, LMUnavailable, missing_extra
-from promptflow_icl.lm.backend import CONCURRENCY
-from promptflow_icl.lm.endpoint import TIMEOUT, Endpoint
+from promptflow_icl.lm.address import split_model
+from promptflow_icl.lm.providers import ServedModel
 from promptflow_icl.lm.server import ServerLM
+from promptflow_icl.lm.vllm_parsers import parser_flags
 from promptflow_icl.progress import progress
 from promptflow_icl.types import Reply, Request
 
@@ -30,26 +31,30 @@ _TAIL_LINES = 30
 
 
 class LaunchedLM(ServerLM):
-    """A client that owns its server. `arguments` are those of `vllm serve`."""
+    """A client that owns its server, for `vllm:MODEL[#NAME] [flags]`."""
+
+    _may_restart = False
 
     def __init__(
         self,
-        arguments: Sequence[str],
+        spec: str,
+        flags: str | Sequence[str] = (),
+        model: str | None = None,
         api_key: str | None = None,
-        timeout: float = TIMEOUT,
-        concurrency: int = CONCURRENCY,
         **options: Any,
     ) -> None:
+        arguments = self._arguments = [*_words(spec.partition(":")[2]), *_words(flags)]
         _check(arguments)
-        self._arguments = list(arguments)
+        arguments[0], model = split_model(arguments[0], model)
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
         key = api_key or os.environ.get("ICL_API_KEY") or os.environ.get("VLLM_API_KEY")
-        url = f"http://127.0.0.1:{port}"
-        super().__init__(Endpoint(url, key, timeout, concurrency, may_restart=False), **options)
+        super().__init__(f"http://127.0.0.1:{port}", model, key, **options)
+        self.url = ""  # The port changes with every start.
 
-        command = [_find_vllm(), "serve", *arguments, "--host", "127.0.0.1", "--port", str(port)]
+        command = [_find_vllm(), "serve", *arguments, *parser_flags(arguments)]
+        command += ["--host", "127.0.0.1", "--port", str(port)]
         environment = {**os.environ, "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
         if key:  # Any user of the machine can read a command line.
             environment["VLLM_API_KEY"] = key.strip()
@@ -63,7 +68,7 @@ class LaunchedLM(ServerLM):
             stderr=self._log,
             start_new_session=True,
         )
-        self._stop = weakref.finalize(self, _stop, self._process, self._log)
+        self._stop = weakref.finalize(self, _stop, os.getpid(), self._process, self._log)
         try:
             self._await_health()
         except BaseException:
@@ -74,8 +79,9 @@ class LaunchedLM(ServerLM):
         super().close()
         self._stop()
 
-    def _origin(self) -> str:
-        return shlex.join(self._arguments)  # The port changes with every start.
+    def _weights(self, model: ServedModel) -> str:
+        # Flags such as --quantization change the replies too.
+        return shlex.join([model.weights, *self._arguments])
 
     async def _generate(self, request: Request, on_text: Callable[[str], None] | None) -> Reply:
         try:
@@ -101,10 +107,19 @@ class LaunchedLM(ServerLM):
 
     def _tail(self) -> str:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2**16))
-        lines = self._endpoint.redact(self._log.read().decode(errors="replace")).splitlines()
+        lines = self._endpoint.address.redact(
+            self._log.read().decode(errors="replace")
+        ).splitlines()
         # vLLM logs the cause in its engine process, and then a long traceback that lacks it.
         causes = [line for line in lines[:-_TAIL_LINES] if re.search(r"\wError: ", line)]
         return "\n".join(["The end of its log:", *causes[-3:], *lines[-_TAIL_LINES:]])
+
+
+def _words(flags: str | Sequence[str]) -> list[str]:
+    try:
+        return shlex.split(flags) if isinstance(flags, str) else list(flags)
+    except ValueError as error:
+        raise DefinitionError(f"The flags for vLLM cannot be read: {error}.") from None
 
 
 def _check(arguments: Sequence[str]) -> None:
@@ -128,7 +143,9 @@ def _find_vllm() -> str:
     return found
 
 
-def _stop(process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
+def _stop(owner: int, process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
+    if os.getpid() != owner:  # A forked child leaves the server to its parent.
+        return
     process.terminate()
     with contextlib.suppress(subprocess.TimeoutExpired):
         process.wait(timeout=10)

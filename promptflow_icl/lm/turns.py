@@ -1,5 +1,7 @@
 """A prompt as the arguments of a chat template, for servers and the embedded engine alike."""
 
+import contextlib
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -9,10 +11,11 @@ from promptflow_icl.types import Message, Prompt, ToolCall, ToolResult
 def chat_arguments(prompt: Prompt, escape: Callable[[str], str], system: bool) -> dict[str, Any]:
     """With `system` false, for templates that refuse that role, it joins the first user turn."""
     turns = list(prompt.messages or [Message("user", prompt.text)])
-    if not system and len(turns) > 1 and turns[0].role == "system":
-        turns[:2] = [Message("user", f"{turns[0].content}\n\n{turns[1].content}")]
+    if not system and turns[0].role == "system":
+        joined = turns[: 2 if turns[1:] and turns[1].role == "user" else 1]
+        turns[: len(joined)] = [Message("user", "\n\n".join(turn.content for turn in joined))]
     messages = [message for turn in turns for message in _messages(turn, escape)]
-    if turns[-1].role != "assistant":
+    if not is_continued(prompt):
         return {"messages": messages}
     goes_on = not prompt.closed
     return {"messages": messages, "continue_final_message": goes_on, "add_generation_prompt": False}
@@ -24,7 +27,7 @@ def _messages(turn: Message, escape: Callable[[str], str]) -> list[dict[str, Any
     results = []
     for part in turn.parts:
         if isinstance(part, ToolCall):
-            function = {"name": part.name, "arguments": escape(part.arguments)}
+            function = {"name": part.name, "arguments": _as_object(escape(part.arguments))}
             call = {"id": part.id, "type": "function", "function": function}
             message.setdefault("tool_calls", []).append(call)
         elif isinstance(part, ToolResult):
@@ -33,6 +36,19 @@ def _messages(turn: Message, escape: Callable[[str], str]) -> list[dict[str, Any
     return results if results and not turn.content else [*results, message]
 
 
-def thinking_switch(thinking: bool | None) -> dict[str, bool]:
+def _as_object(arguments: str) -> str:
+    """Servers parse the arguments of earlier calls, and refuse the chat if they are no object."""
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(json.loads(arguments), dict):
+            return arguments
+    return "{}"
+
+
+def is_continued(prompt: Prompt) -> bool:
+    """Whether the last turn is the assistant's own."""
+    return bool(prompt.messages) and prompt.messages[-1].role == "assistant"
+
+
+def thinking_switch(thinking: bool) -> dict[str, bool]:
     """Template variables that turn thinking on or off. Model families differ on the name."""
-    return {"enable_thinking": bool(thinking), "thinking": bool(thinking)}
+    return {"enable_thinking": thinking, "thinking": thinking}

@@ -1,18 +1,18 @@
-"""Requests and replies as the OpenAI protocol spells them."""
+"""A request in the OpenAI format, as a server's profile allows it."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-import httpx
-
 from promptflow_icl.errors import LMError
-from promptflow_icl.lm.endpoint import TRANSPORT_ERRORS, Endpoint, Garbled, parse_object, read_json
-from promptflow_icl.lm.transcript import Transcript
+from promptflow_icl.lm.profile import Profile
+from promptflow_icl.lm.providers import Json, ServedModel, Vllm
+from promptflow_icl.lm.repetition import LEAST_TOKENS
+from promptflow_icl.lm.transcript import THINKING_ROOM
+from promptflow_icl.lm.turns import chat_arguments, is_continued
 from promptflow_icl.plain import encodable
-from promptflow_icl.types import END_THINK, THINK, Completion, Constraint, ToolCall, Usage
+from promptflow_icl.types import Request, Tool
 
 # A server turns these into control tokens wherever they stand, so a passage could end a turn.
 _SPECIAL = re.compile(
@@ -24,8 +24,8 @@ _SPECIAL = re.compile(
 _JOINER = "\u2060"
 REJOINED = {f"<{_JOINER}": "<", f"[{_JOINER}": "["}
 
-# A model's generation_config fills in whatever is left out.
-NEUTRAL_SAMPLING = {
+# A model's own defaults fill in whatever is left out.
+_NEUTRAL_SAMPLING = {
     "top_p": 1.0,
     "top_k": 0,
     "min_p": 0.0,
@@ -33,134 +33,114 @@ NEUTRAL_SAMPLING = {
     "presence_penalty": 0.0,
     "frequency_penalty": 0.0,
 }
-_CUT, _BROKEN_OFF = ("length", "repetition", "content_filter"), ("abort", "error")
+# Fields that strict hosts lack, and those that only some of their models refuse.
+NONSTANDARD = frozenset(
+    {"top_k", "min_p", "repetition_penalty", "chat_template_kwargs", "reasoning_effort", "seed"}
+)
+_OPTIONAL = NONSTANDARD | {*_NEUTRAL_SAMPLING, "stop", "stream", "stream_options"}
+_MAX_STOPS = 4
+# Tokens in each event of a stream that is only watched for loops. It saves CPU at both ends.
+_WATCH_INTERVAL = 32
 
 
-def defuse(text: str) -> str:
+@dataclass(frozen=True)
+class Settings:
+    """The caller's options that go into every request."""
+
+    thinking: bool = False
+    extra_body: Mapping[str, Any] = field(default_factory=dict)
+    template_variables: Mapping[str, Any] = field(default_factory=dict)
+
+
+def escape(text: str) -> str:
     """Break each special token with an invisible character, which REJOINED takes out again."""
     if "<" in text or "[" in text:  # Far quicker than the pattern.
         text = _SPECIAL.sub(lambda found: found[0][0] + _JOINER + found[0][1:], text)
     return encodable(text)
 
 
-def constraint_fields(constraint: Constraint | None, is_vllm: bool) -> dict[str, Any]:
-    if constraint is None:
-        return {}
-    if constraint.json is None:
-        shape = {"choice": constraint.choice} if constraint.choice else {"regex": constraint.regex}
-        return {"structured_outputs": shape}
-    if is_vllm:
-        return {"structured_outputs": {"json": dict(constraint.json)}}
-    schema = {"name": "output", "schema": dict(constraint.json)}
-    return {"response_format": {"type": "json_schema", "json_schema": schema}}
+def prompt_fields(
+    model: ServedModel,
+    profile: Profile,
+    settings: Settings,
+    request: Request,
+) -> Json:
+    """What the model reads. The routes that count and render take the same fields."""
+    prompt, tools = request.prompt, request.tools
+    if profile.mode == "completion":
+        return {"prompt": escape(str(prompt))}
+    fields = chat_arguments(prompt, escape, profile.takes_system)
+    if profile.thinking_switch is not False:
+        # A turn that has begun leaves no place for a thought.
+        switch = model.thinking_fields(settings.thinking and not is_continued(prompt))
+        fields |= {name: switch[name] for name in switch if name not in profile.refused}
+    if variables := settings.template_variables:
+        fields["chat_template_kwargs"] = {**variables, **fields.get("chat_template_kwargs", {})}
+    if tools:
+        fields["tools"] = [{"type": "function", "function": _described(tool)} for tool in tools]
+    return fields
 
 
-class Reader:
-    """Reads the samples of one response, whole or streamed."""
+def sampling_fields(
+    model: ServedModel, profile: Profile, request: Request, thinks: bool, streamed: bool
+) -> Json:
+    """How the model writes. `streamed` is whether the caller reads along."""
+    room = request.max_tokens + THINKING_ROOM * thinks
+    fields: Json = {
+        "max_tokens": min(room, profile.context or room),
+        "n": request.n,
+        "seed": request.seed % 2**63,
+    }
+    # Greedy thinking loops, so a model that thinks is sampled as its makers advise.
+    if (request.temperature or not thinks) and _refusal_key(request) not in profile.refused:
+        fields["temperature"] = request.temperature
+    if not thinks:
+        fields |= _NEUTRAL_SAMPLING
 
-    def __init__(self, endpoint: Endpoint, start: Callable[[int], Transcript]) -> None:
-        self._endpoint = endpoint
-        self._start = start
-        self._samples: dict[int, Transcript] = {}
-        self._endings: dict[int, str] = {}
-        self._unread: defaultdict[int, str] = defaultdict(str)
-        self.usage = Usage(requests=1)
-        self.thought = False
-        # A thought ended that had no opening tag: the chat template must have written that.
-        self.unopened = False
-
-    @property
-    def streamed(self) -> bool:
-        return any(sample.sent for sample in self._samples.values())
-
-    async def read(self, response: httpx.Response) -> list[Completion]:
-        self._samples, self._endings, self._unread = {}, {}, defaultdict(str)
-        self._calls: defaultdict[int, dict[int, ToolCall]] = defaultdict(dict)
-        try:
-            if "event-stream" in response.headers.get("content-type", ""):
-                await self._read_events(response)
-            else:
-                self._take(await read_json(response), whole=True)
-            if not self._samples:
-                raise Garbled("the reply holds no choices")
-        except (*TRANSPORT_ERRORS, Garbled) as error:
-            if not self.streamed:
-                raise
-            # A retry would give the caller the start of the text twice.
-            problem = f"{self._endpoint.url} broke off in mid-reply: {error}."
-            raise LMError(self._endpoint.redact(problem)) from None
-        for index in list(self._unread):
-            self._update(index)
-        return [
-            replace(
-                sample.finish(self._endings.get(index) in _CUT),
-                tool_calls=tuple(self._calls[index].values()),
-            )
-            for index, sample in sorted(self._samples.items())
-        ]
-
-    async def _read_events(self, response: httpx.Response) -> None:
-        # aiter_lines would also split at U+2028, which JSON leaves unescaped within a string.
-        pending, done = b"", False
-        async for data in response.aiter_bytes():
-            *lines, pending = (pending + data).split(b"\n")
-            for event in (line[5:].strip() for line in lines if line.startswith(b"data:")):
-                if not (done := done or event == b"[DONE]"):
-                    self._take(parse_object(event), whole=False)
-        if not done and len(self._endings) < len(self._samples):
-            raise Garbled("the stream ended early")
-
-    def _take(self, reply: dict[str, Any], whole: bool) -> None:
-        try:
-            choices = reply.get("choices") or []
-            pieces = [
-                (place if whole else int(choice.get("index") or 0), *_parts(choice))
-                for place, choice in enumerate(choices)
-            ]
-            for (index, *_), choice in zip(pieces, choices, strict=True):
-                message = choice.get("message") or choice.get("delta") or {}
-                for place, call in enumerate(message.get("tool_calls") or []):
-                    calls, number = self._calls[index], place if whole else call.get("index", place)
-                    old, new = calls.get(number, ToolCall("", "", "")), call.get("function") or {}
-                    calls[number] = ToolCall(
-                        call.get("id") or old.id,
-                        new.get("name") or old.name,
-                        old.arguments + (new.get("arguments") or ""),
-                    )
-            if usage := reply.get("usage"):
-                counts = (usage.get("prompt_tokens"), usage.get("completion_tokens"))
-                self.usage = Usage(int(counts[0] or 0), int(counts[1] or 0), 1)
-        except (AttributeError, TypeError, ValueError):
-            raise Garbled("the reply is not in the OpenAI format") from None
-        for index, text, reasoned, ending in pieces:
-            if ending in _BROKEN_OFF:  # As when vLLM shuts down.
-                raise Garbled(f"the server ended the reply with '{ending}'")
-            if index not in self._samples:
-                self._samples[index] = self._start(index)
-            if reasoned:  # The server has set the thought apart.
-                self._samples[index].opened, self.thought = False, True
-                self._samples[index].thought += reasoned
-            self._unread[index] += text
-            # Each update reads it all, so a long reply gets fewer, and the time is linear.
-            if 100 * len(self._unread[index]) > len(self._samples[index].raw):
-                self._update(index)
-            if ending:
-                self._endings[index] = ending
-
-    def _update(self, index: int) -> None:
-        sample = self._samples[index]
-        raw = sample.raw + self._unread.pop(index)
-        if END_THINK in raw and THINK not in raw:
-            self.unopened = True
-            sample.opened = sample.opened or not sample.sent
-        sample.update(raw)
-        self.thought |= END_THINK in raw or raw.lstrip().startswith(THINK)
+    # The transcript applies every stop. The server is not told those that it would find too
+    # early: in a thought, or in the line break that opens a reply.
+    stops = [stop for stop in request.stop if stop]
+    told = [] if thinks else [stop for stop in stops if stop.strip()][:_MAX_STOPS]
+    if told:
+        fields["stop"] = told
+    each_token = streamed or len(told) < len(stops)
+    if request.beams > 1:
+        if not isinstance(model, Vllm):
+            raise LMError(f"Beam search needs vLLM, and {model.endpoint.url} is not one.")
+        fields |= {"use_beam_search": True, "n": request.beams}
+    elif (each_token or room > LEAST_TOKENS) and "stream" not in profile.refused:
+        fields |= {"stream": True, "stream_options": {"include_usage": True}}
+        if isinstance(model, Vllm):
+            fields["stream_options"]["continuous_usage_stats"] = True
+            fields["stream_interval"] = 1 if each_token else _WATCH_INTERVAL
+    return fields
 
 
-def _parts(choice: dict[str, Any]) -> tuple[str, str, str | None]:
-    message = choice.get("message") or choice.get("delta") or {}
-    text = message.get("content") or choice.get("text") or ""
-    if not isinstance(text, str):
-        text = "".join(part.get("text", "") for part in text)
-    reasoned = message.get("reasoning") or message.get("reasoning_content") or ""
-    return text, reasoned, choice.get("finish_reason")
+def without_refused(fields: Json, profile: Profile) -> Json:
+    if not profile.refused:
+        return fields
+    kept = {name: value for name, value in fields.items() if name not in profile.refused}
+    if "max_tokens" in profile.refused:
+        kept["max_completion_tokens"] = fields["max_tokens"]
+    return kept
+
+
+def blamed_fields(reason: str, body: Json, request: Request) -> set[str]:
+    """Those of the body's fields that a refusal names, and that the request can do without."""
+    words = set(re.findall(r"\w+", reason))
+    blamed = words & _OPTIONAL & body.keys()
+    if "max_completion_tokens" in words and "max_tokens" in body:
+        blamed.add("max_tokens")
+    if "temperature" in words and "temperature" in body:
+        blamed.add(_refusal_key(request))
+    return blamed
+
+
+def _refusal_key(request: Request) -> str:
+    """A host that refuses one temperature may take another."""
+    return f"temperature={request.temperature:g}"
+
+
+def _described(tool: Tool) -> Json:
+    description = escape(tool.description)
+    return {"name": tool.name, "description": description, "parameters": dict(tool.parameters)}

@@ -1,4 +1,5 @@
 import contextlib
+import itertools
 import json
 import select
 import threading
@@ -8,7 +9,11 @@ import pytest
 
 from promptflow_icl.lm import endpoint
 
-PROBE = [{"role": "user", "content": "Hello"}]
+
+def is_probe(body):
+    """The client's probes are greetings."""
+    last = body["messages"][-1]["content"] if "messages" in body else body.get("prompt")
+    return isinstance(last, str) and last.endswith("Hello")
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -22,11 +27,15 @@ class Handler(BaseHTTPRequestHandler):
         self.body = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))) or "{}")
         mock.seen.append(self)
         with contextlib.suppress(ConnectionError):
-            if self.path.endswith("completions") and self.body.get("messages") != PROBE:
+            if self.path.endswith("completions") and is_probe(self.body):
+                mock.probed.append(self.body)
+                mock.probe(self)
+            elif self.path.endswith(("completions", "/api/chat")):
                 mock.asked.append(self.body)
                 (mock.script.pop(0) if mock.script else mock.default)(self)
             else:
-                mock.routes.get(self.path, lambda h: h.send({"detail": "Not Found"}, 404))(self)
+                route = mock.routes.get(self.path.partition("?")[0])
+                route(self) if route else self.send({"detail": "Not Found"}, 404)
 
     do_GET = do_POST
 
@@ -41,14 +50,14 @@ class Handler(BaseHTTPRequestHandler):
     def refuse(self, message, status=400, **headers):
         self.send({"error": {"message": message}}, status, **headers)
 
-    def say(self, *texts, finish="stop", **fields):
+    def say(self, *texts, finish="stop", read=10, **fields):
         def shape(text):
             return (
                 {"message": {"content": text, **fields}} if "chat" in self.path else {"text": text}
             )
 
         choices = [{"index": n, "finish_reason": finish, **shape(t)} for n, t in enumerate(texts)]
-        self.send({"choices": choices, "usage": {"prompt_tokens": 10, "completion_tokens": 2}})
+        self.send({"choices": choices, "usage": {"prompt_tokens": read, "completion_tokens": 2}})
 
     def stream(self, *pieces, done=True, finish="stop"):
         deltas = [piece if isinstance(piece, dict) else {"content": piece} for piece in pieces]
@@ -58,6 +67,23 @@ class Handler(BaseHTTPRequestHandler):
             events.append({"choices": [], "usage": {"prompt_tokens": 10, "completion_tokens": 3}})
         text = "".join(f"data: {json.dumps(event, ensure_ascii=False)}\n\n" for event in events)
         self.send(text + "data: [DONE]\n\n" * done, content_type="text/event-stream")
+
+    def allowed(self):
+        """The first choice of vLLM's constraint, if the request has one."""
+        return self.body.get("structured_outputs", {}).get("choice", [None])[0]
+
+    def stream_forever(self, piece, first=""):
+        """Until the client hangs up."""
+        self.send_response(200)
+        self.send_header("content-type", "text/event-stream")
+        self.end_headers()
+        try:
+            for text in itertools.chain([first], itertools.repeat(piece)):
+                event = {"choices": [{"index": 0, "delta": {"content": text}}]}
+                self.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
+        finally:
+            self.server.hung_up.set()
+            self.reset()
 
     def reset(self):
         self.close_connection = True
@@ -81,15 +107,34 @@ class Mock(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", port), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.cards = [{"id": "tiny", "max_model_len": 8192, "owned_by": "vllm"}]
-        self.seen, self.asked, self.script = [], [], []
+        self.seen, self.asked, self.probed, self.script = [], [], [], []
+        self.probe = lambda h: h.say(h.allowed() or "Hi")
         self.hanging, self.hung_up = threading.Event(), threading.Event()
-        self.default = lambda h: h.say(*["Paris"] * h.body["n"])
+        self.default = lambda h: h.say(*["Paris"] * h.body.get("n", 1))
         self.routes = {
             "/v1/models": lambda h: h.send({"data": self.cards}),
-            "/v1/chat/completions": lambda h: h.say("Hi"),  # the client's probe of the mode
             "/tokenize": lambda h: h.send({"count": 42}),
         }
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def be_unfamiliar(self):
+        """A host that states nothing, and has no route but OpenAI's."""
+        self.cards = [{"id": "other"}]
+        del self.routes["/tokenize"]
+
+    def show_template(self, write):
+        """Give the text that `write` makes of a request, as vLLM does: a token for each letter."""
+
+        def tokenize(h):
+            text = write(h.body) if "messages" in h.body else h.body["prompt"]
+            if text is None:
+                return h.refuse("The template raised an exception.")
+            return h.send({"count": len(text), "tokens": list(map(ord, text))})
+
+        self.routes["/tokenize"] = tokenize
+        self.routes["/detokenize"] = lambda h: h.send(
+            {"prompt": "".join(map(chr, h.body["tokens"]))}
+        )
 
     def stop(self):
         self.shutdown()
@@ -98,7 +143,7 @@ class Mock(ThreadingHTTPServer):
 
 @pytest.fixture
 def mock(monkeypatch):
-    monkeypatch.setattr(endpoint, "_FIRST_PAUSE", 0.002)
+    monkeypatch.setattr(endpoint, "FIRST_PAUSE", 0.002)
     monkeypatch.delenv("ICL_API_KEY", raising=False)
     server = Mock()
     yield server

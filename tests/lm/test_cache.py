@@ -6,7 +6,17 @@ import pytest
 
 from promptflow_icl.errors import DataError, LMError
 from promptflow_icl.lm.connect import connect
-from promptflow_icl.types import Constraint, Message, Prompt, Reply, Request, Usage
+from promptflow_icl.types import (
+    Completion,
+    Constraint,
+    Message,
+    Prompt,
+    Reply,
+    Request,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
 
 REQUEST = Request(prompt=Prompt("Capital?"), n=2, temperature=1)
 
@@ -105,3 +115,57 @@ def test_a_cache_that_breaks_does_not_lose_the_reply(mock, path):
             other.execute("DROP TABLE replies")
         with pytest.warns(UserWarning, match="not working"):
             assert lm.submit(REQUEST).result().completions[0].text == "Paris"
+
+
+def text(lm, request=REQUEST):
+    return lm.submit(request).result().completions[0].text
+
+
+def test_weights_that_are_swapped_under_an_open_connection_get_entries_of_their_own(mock, path):
+    mock.default = lambda h: h.say(*[mock.cards[0]["root"]] * 2)
+    with connect(mock.url, cache=path) as lm:
+        seen = []
+        for root in ("old", "new", "old"):
+            mock.cards[0]["root"] = root
+            seen.append(text(lm))
+    assert (seen, len(mock.asked)) == (["old", "new", "old"], 2)
+
+
+def test_a_reply_during_which_the_weights_changed_is_not_kept(mock, path):
+    mock.script = [lambda h: (mock.cards[0].update(root="new"), h.say("Lyon", "Lyon"))]
+    with connect(mock.url, cache=path) as lm:
+        assert text(lm) == "Lyon"
+        del mock.cards[0]["root"]
+        assert text(lm) == "Paris"
+
+
+def test_a_reply_that_could_not_be_read_is_forgotten(mock, path):
+    mock.script = [lambda h: h.say("?", "?")]
+    with connect(mock.url, cache=path) as lm:
+        assert [text(lm), text(lm)] == ["?", "?"]
+        lm.forget(REQUEST)
+        assert text(lm) == "Paris"
+
+
+@pytest.mark.parametrize(
+    "damage", ["{", "[]", '{"completions": []}', '{"completions": [7]}', b"\xff", None, 3]
+)
+def test_a_damaged_entry_is_replaced(mock, path, damage):
+    with connect(mock.url, cache=path) as lm:
+        text(lm)
+        with contextlib.closing(sqlite3.connect(path)) as other, other:
+            other.execute("UPDATE replies SET reply = ?", [damage])
+        assert [lm.submit(REQUEST).result().cached for _ in range(2)] == [False, True]
+
+
+def test_thoughts_and_tool_calls_are_kept_and_tool_results_are_in_the_key(mock, path):
+    def after(result):
+        return Request(prompt=Prompt(messages=(Message("user", "", (ToolResult("a", result),)),)))
+
+    call = {"id": "b", "function": {"name": "f", "arguments": "{}"}}
+    mock.default = lambda h: h.say(None, reasoning="Hm", tool_calls=[call])
+    with connect(mock.url, cache=path) as lm:
+        replies = [lm.submit(after(result)).result() for result in "112"]
+    assert [reply.cached for reply in replies] == [False, True, False]
+    kept = Completion("", thought="Hm", tool_calls=(ToolCall("b", "f", "{}"),))
+    assert replies[1].completions == (kept,)

@@ -214,18 +214,46 @@ def test_a_failed_discovery_is_tried_again_by_the_next_call(mock):
     assert answer(lm) == "Paris"
 
 
-@pytest.mark.parametrize("path", ["/v1/models", "/v1/chat/completions", "/tokenize"])
-def test_one_hung_request_at_the_start_does_not_stop_a_run(mock, path):
-    turns = [lambda h: h.hang(), *[mock.routes[path]] * 9]
-    mock.routes[path] = lambda h: turns.pop(0)(h)
-    assert connect(mock.url, timeout=5).info.name == "tiny"
-    assert mock.hung_up.wait(3)
+def test_time_in_the_servers_own_queue_does_not_use_up_the_deadline(mock):
+    turn = threading.Lock()
+
+    def one_at_a_time(handler):
+        with turn:
+            time.sleep(0.1)
+        handler.say("Paris")
+
+    mock.default = one_at_a_time
+    lm = connect(mock.url, timeout=1.5)
+    futures = [lm.submit(REQUEST) for _ in range(25)]
+    assert [future.result().completions[0].text for future in futures] == ["Paris"] * 25
 
 
-def test_a_slow_first_reply_is_not_given_up_for_the_next_try(mock):
-    turns = [lambda h: (time.sleep(1.2), h.say("Hi")), *[lambda h: h.hang()] * 9]
-    mock.routes["/v1/chat/completions"] = lambda h: turns.pop(0)(h)
-    assert connect(mock.url, timeout=5).info.mode == "chat"
+def test_a_hung_call_ends_although_later_ones_succeed(mock):
+    mock.script = [lambda h: h.hang()]
+    lm = connect(mock.url, timeout=0.8)
+    hung = lm.submit(REQUEST)
+    assert mock.hanging.wait(10)
+    while not mock.hung_up.is_set():
+        answer(lm)
+    assert "deadline of 0.8 s" in str(hung.exception())
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_reply_past_the_size_limit_is_refused_at_once(mock, streamed):
+    def flood(h):
+        h.send("x" * 65 * 2**20, content_type="text/event-stream" if streamed else "text/plain")
+
+    mock.default = flood
+    with pytest.raises(LMError, match="over 64 MB"):
+        answer(connect(mock.url))
+    assert len(mock.asked) == 1
+
+
+def test_headers_are_sent_and_shown_in_no_error(mock):
+    mock.default = lambda h: h.refuse(f"Who is {h.headers['x-tenant']}?")
+    with pytest.raises(LMError, match=r"Who is \*\*\*"):
+        answer(connect(mock.url, headers={"X-Tenant": "acme-4711", "Authorization": "Token abc"}))
+    assert {seen.headers["authorization"] for seen in mock.seen} == {"Token abc"}
 
 
 def test_a_whole_queue_behind_a_hung_server_ends_at_one_deadline(mock):
@@ -308,16 +336,16 @@ from promptflow_icl.types import Prompt, Request
 lm, request = connect(sys.argv[1]), Request(prompt=Prompt("Hi"))
 lm.info
 if not os.fork():
-    print(lm.submit(request).exception(10), connect(sys.argv[1]).info.name, flush=True)
+    print(lm.submit(request).result(10).completions[0].text, connect(sys.argv[1]).info.name, flush=True)
     os._exit(0)
 os.wait()
 print(lm.submit(request).result(10).completions[0].text)
 """
 
 
-def test_a_forked_child_is_told_to_connect_again_and_can(mock):
+def test_a_forked_child_can_use_its_parents_model_or_its_own(mock):
     shown = subprocess.check_output([sys.executable, "-c", FORKER, mock.url], text=True, timeout=60)
-    assert shown.endswith("Connect in this one. tiny\nParis\n")
+    assert shown == "Paris tiny\nParis\n"
 
 
 def test_the_key_comes_from_the_option_or_else_the_variable(mock, monkeypatch):

@@ -42,6 +42,7 @@ def started(tmp_path, monkeypatch):
     (tmp_path / "vllm").write_text(f"#!{sys.executable}{FAKE}")
     (tmp_path / "vllm").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)  # These models are on no hub.
     monkeypatch.setenv("RECORD", str(tmp_path / "record"))
     return lambda: json.loads((tmp_path / "record").read_text())
 
@@ -69,7 +70,7 @@ def test_it_serves_on_loopback_with_the_flags_until_closed(started):
 
 @pytest.mark.parametrize("ending", ["pass", "import os; os.kill(os.getpid(), 9)"])
 def test_it_never_outlives_its_parent(started, ending):
-    code = f"from promptflow_icl.lm.connect import connect; lm = connect('vllm:m'); {ending}"
+    code = f"from promptflow_icl.lm.connect import connect; lm = connect('vllm:/'); {ending}"
     command = [sys.executable, "-W", "error", "-c", code]
     assert subprocess.run(command, capture_output=True, text=True).stderr == ""
     assert stops_listening(started()[0][-1])
@@ -110,3 +111,24 @@ def test_real_vllm_starts_and_a_base_model_is_found_to_be_one():
         assert lm.info == ModelInfo("openai-community/gpt2", "completion", 1024)
         request = Request(prompt=Prompt("1, 2, 3, 4,"), max_tokens=4, stop=(",",))
         assert lm.submit(request).result().completions[0].text == " 5"
+
+
+HYBRID = "<tool_call>{% if add_generation_prompt %}{% if not enable_thinking %}<think></think>"
+HERMES = "--tool-call-parser hermes --enable-auto-tool-choice"
+
+
+@pytest.mark.parametrize(
+    ("template", "flags", "added"),
+    [
+        (HYBRID, "", f"--reasoning-parser qwen3 {HERMES}"),
+        (HYBRID, "--reasoning_parser=mine", HERMES),
+        ("{% if add_generation_prompt %}<think>", "", "--reasoning-parser deepseek_r1"),
+        ("{{ text.split('<think>') }}{% if add_generation_prompt %}<assistant>", "", ""),
+    ],
+)
+def test_vllm_gets_the_parsers_that_the_template_calls_for(
+    started, tmp_path, template, flags, added
+):
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"chat_template": template}))
+    with connect(f"vllm:{tmp_path} {flags}"):
+        assert started()[0][2:-4] == [*flags.split(), *added.split()]

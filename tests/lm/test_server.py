@@ -1,10 +1,19 @@
 import pytest
 
-import promptflow_icl as icl
-from promptflow_icl.errors import LMError, LMUnavailable
+from promptflow_icl.errors import DefinitionError, LMError, LMUnavailable
 from promptflow_icl.lm.connect import connect
-from promptflow_icl.types import Completion, Constraint, Message, ModelInfo, Prompt, Request, Usage
-from tests import helpers
+from promptflow_icl.types import (
+    Completion,
+    Constraint,
+    Message,
+    ModelInfo,
+    Prompt,
+    Request,
+    Tool,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
 
 QUESTION = Prompt(messages=(Message("user", "Capital?"),))
 
@@ -17,32 +26,17 @@ def texts(reply):
     return [completion.text for completion in reply.completions]
 
 
-@pytest.mark.parametrize("suffix", ["", "/", "/v1", "/v1/", "/v1/chat/completions"])
-def test_model_mode_and_context_are_discovered_once(mock, suffix):
-    lm = connect(mock.url + suffix)
-    for future in [lm.submit(Request(prompt=QUESTION)) for _ in range(5)]:
-        future.result()
-    assert lm.info == ModelInfo("tiny", "chat", 8192)
-    assert len(mock.seen) == 5 + 3
-
-
-def test_a_model_without_a_chat_template_uses_completions(mock):
-    mock.routes["/v1/chat/completions"] = lambda h: h.refuse("you must provide a chat template")
-    lm = connect(mock.url)
-    assert texts(ask(lm, prompt=Prompt("Capital:"))) == ["Paris"]
-    assert (lm.info.mode, mock.asked[0]["prompt"]) == ("completion", "Capital:")
-
-
 def test_several_models_need_a_name_and_an_adapter_has_its_parents_context(mock):
     mock.cards.append({"id": "lora", "parent": "tiny", "max_model_len": None})
     with pytest.raises(LMUnavailable, match=r"tiny, lora.*model="):
         ask(connect(mock.url))
-    assert connect(mock.url, model="lora").info == ModelInfo("lora", "chat", 8192)
+    assert connect(mock.url, model="lora").info == ModelInfo("lora", "chat", 8192, calls_tools=True)
+    assert connect(f"{mock.url}/v1#lora").info.name == "lora"
 
 
 def test_one_model_under_several_names_needs_no_choice(mock):
     mock.cards = [{"id": name, "root": "/weights", "max_model_len": 99} for name in ("a", "b")]
-    assert connect(mock.url).info == ModelInfo("a", "chat", 99)
+    assert connect(mock.url).info == ModelInfo("a", "chat", 99, calls_tools=True)
 
 
 def test_every_sampling_parameter_is_sent_and_extra_body_wins(mock):
@@ -91,36 +85,14 @@ def test_stops_past_the_servers_limit_still_apply(mock):
 @pytest.mark.parametrize("finish", ["length", "repetition"])
 def test_null_content_is_empty_and_a_cut_is_marked(mock, finish):
     mock.default = lambda h: h.say(None, finish=finish)
-    assert ask(connect(mock.url)).completions == (Completion("", cut=True),)
+    [sample] = ask(connect(mock.url)).completions
+    assert sample == Completion("", cut=True, looped=finish == "repetition")
 
 
 def test_a_last_assistant_turn_is_continued(mock):
     ask(connect(mock.url), prompt=Prompt(messages=(*QUESTION.messages, Message("assistant", "It"))))
     [body] = mock.asked
     assert (body["continue_final_message"], body["add_generation_prompt"]) == (True, False)
-
-
-def test_a_template_without_a_system_role_gets_it_in_the_user_turn(mock):
-    mock.script = [lambda h: h.refuse("System role not supported")]
-    ask(connect(mock.url), prompt=Prompt(messages=(Message("system", "Hi."), *QUESTION.messages)))
-    assert mock.asked[1]["messages"] == [{"role": "user", "content": "Hi.\n\nCapital?"}]
-
-
-def test_a_plain_strict_server_works(mock):
-    def strict(h):
-        unknown = h.body.keys() & {"top_k", "min_p", "repetition_penalty", "structured_outputs"}
-        h.refuse(f"Unrecognized argument: {min(unknown)}") if unknown else h.say("{}")
-
-    mock.cards, mock.default = [{"id": "other"}], strict
-    del mock.routes["/tokenize"]
-    lm = connect(mock.url)
-    assert texts(ask(lm, constraint=Constraint(json={"type": "object"}))) == ["{}"]
-    assert mock.asked[-1]["response_format"]["json_schema"]["schema"] == {"type": "object"}
-    assert lm.info == ModelInfo("other", "chat", None)
-    assert 100 < lm.count_tokens(Prompt("word " * 100)) < 200
-    mock.asked.clear()
-    ask(lm)
-    assert len(mock.asked) == 1
 
 
 def test_tokens_are_counted_by_the_server(mock):
@@ -152,8 +124,9 @@ def test_a_stream_gives_pieces_and_usage(mock):
 
 
 def test_a_long_stream_is_read_a_bounded_number_of_times(mock):
-    mock.default, pieces = lambda h: h.stream(*["word "] * 5000), []
-    assert texts(ask(connect(mock.url), pieces.append)) == ["".join(pieces)] == ["word " * 5000]
+    words = [f"{number} " for number in range(5000)]
+    mock.default, pieces = lambda h: h.stream(*words), []
+    assert texts(ask(connect(mock.url), pieces.append)) == ["".join(pieces)] == ["".join(words)]
     assert 100 < len(pieces) < 600
 
 
@@ -165,76 +138,114 @@ def test_a_broken_stream_is_retried_only_before_its_first_piece(mock):
     assert (pieces, len(mock.asked)) == (["Pa"], 2)
 
 
-def thinker(apart):
-    """A model that needs 1,000 tokens to think, and writes the stop string as it does."""
+@pytest.mark.parametrize(
+    ("given", "served"),
+    [
+        *((suffix, "/v1") for suffix in ("", "/", "/v1", "/v1/", "/v1/chat/completions")),
+        ("/proxy", "/proxy/v1"),
+        ("/v1beta/openai/", "/v1beta/openai"),
+        ("/inference", "/inference"),
+        ("/api/paas/v4/chat/completions", "/api/paas/v4"),
+    ],
+)
+def test_a_base_path_is_kept(mock, given, served):
+    mock.routes = {f"{served}/models": mock.routes["/v1/models"]}
+    assert texts(ask(connect(mock.url + given))) == ["Paris"]
+    assert mock.seen[-1].path == f"{served}/chat/completions"
 
-    def think(handler):
-        finished = handler.body["max_tokens"] > 1000 and "stop" not in handler.body
-        text, finish = ("Paris\n\nQ: more", "stop") if finished else (None, "length")
-        if apart:
-            handler.say(text, finish=finish, reasoning="Hm\n\nQ: Lyon?")
-        else:
-            rest = f"\n\nQ: Lyon?</think>\n\n{text}" if finished else ""
-            handler.say(f"<think>Hm{rest}", finish=finish)
 
-    return think
+def test_a_model_is_named_once(mock):
+    with pytest.raises(DefinitionError, match="not both"):
+        connect(f"{mock.url}#a", model="b")
 
 
-@pytest.mark.parametrize("apart", [True, False])
-def test_a_model_that_turns_out_to_think_gets_room_from_then_on(mock, apart):
-    mock.default = thinker(apart)
+def test_a_reply_that_opens_with_a_line_break_is_not_emptied_by_that_stop(mock):
+    mock.default = lambda h: h.stream_forever(" and so on", first="\n\nParis\nIt lies")
+    reply = ask(connect(mock.url), stop=("\n",))
+    assert reply.completions == (Completion("Paris"),)
+    assert ["stop" in body for body in mock.asked] == [False]
+    assert mock.hung_up.wait(10)
+    assert reply.usage.prompt_tokens == 42
+
+
+def test_a_model_that_loops_is_stopped(mock):
+    mock.default = lambda h: h.stream_forever("I am sorry. ", first="Well. ")
+    [sample] = ask(connect(mock.url), max_tokens=4096).completions
+    assert (sample.text[:18], sample.cut, sample.looped) == ("Well. I am sorry. ", True, True)
+    assert mock.hung_up.wait(10)
+
+
+def test_n_is_split_when_a_host_refuses_it(mock):
+    mock.be_unfamiliar()
+    mock.default = lambda h: h.refuse("Bad") if h.body["n"] > 1 else h.say(f"{h.body['seed']}")
     lm = connect(mock.url)
-    replies = [ask(lm, max_tokens=16, stop=("\n\nQ:",)) for _ in range(2)]
-    assert [texts(reply) for reply in replies] == [["Paris"], ["Paris"]]
-    assert [reply.usage.requests for reply in replies] == [2, 1]
+    assert texts(ask(lm, n=3, temperature=1)) == ["0", "1", "2"]
+    mock.asked.clear()
+    assert texts(ask(lm, n=2, temperature=1, seed=5)) == ["5", "6"]
+    assert len(mock.asked) == 2
 
 
-def test_room_to_think_ends_at_the_context(mock):
-    mock.cards[0]["max_model_len"] = 2000
-    ask(connect(mock.url, thinking=True), max_tokens=16)
-    assert mock.asked[0]["max_tokens"] == 2000 - 42
+def test_fields_that_a_host_refuses_are_left_out_or_renamed_from_then_on(mock):
+    def strict(h):
+        if unknown := h.body.keys() & {"top_k", "min_p", "chat_template_kwargs", "stop"}:
+            return h.refuse(f"Unrecognized request argument supplied: {min(unknown)}")
+        if "max_tokens" in h.body:
+            return h.refuse("'max_tokens' is not supported. Use 'max_completion_tokens' instead.")
+        if h.body.get("temperature", 1) != 1:
+            return h.refuse("'temperature' does not support this value")
+        return h.say("Paris. Yes")
+
+    mock.be_unfamiliar()
+    mock.default = mock.probe = strict
+    lm = connect(mock.url)
+    assert texts(ask(lm, stop=(".",))) == ["Paris"]
+    mock.asked.clear()
+    ask(lm, max_tokens=9, stop=(".",))
+    assert [body["max_completion_tokens"] for body in mock.asked] == [9]
+    assert "refused the temperature" in ask(lm, temperature=0.7).notes[0]
 
 
-@pytest.mark.parametrize("ending", [["a", "<think>", "Ċ"], ["<th", "ink", ">Ċ"]])
-@pytest.mark.parametrize("thought", [("Hm", "</think>", "\n"), ({"reasoning": "Hm"},)])
-def test_a_thought_that_the_template_opened_is_not_streamed(mock, thought, ending):
-    mock.routes["/tokenize"] = lambda h: h.send({"count": 3, "token_strs": ending})
-    mock.default, pieces = lambda h: h.stream(*thought, "Pa", "ris"), []
-    assert texts(ask(connect(mock.url), pieces.append)) == ["Paris"]
-    assert pieces == ["Pa", "ris"]
-    assert mock.asked[0]["max_tokens"] > 4000
+def test_a_field_of_the_users_own_is_never_dropped(mock):
+    mock.be_unfamiliar()
+    mock.default = lambda h: h.refuse("top_k must be positive")
+    with pytest.raises(LMError, match="top_k must be positive"):
+        ask(connect(mock.url, extra_body={"top_k": -3}))
+    assert len(mock.asked) == 1
 
 
-def test_a_server_that_hides_its_template_streams_no_thought_either(mock):
-    def greet(h):
-        h.say("A greeting.</think>Hi" if h.body["max_tokens"] > 100 else "A")
-
-    mock.cards, mock.routes["/v1/chat/completions"] = [{"id": "other"}], greet
-    mock.default = lambda h: h.stream("Lyon? ", "No.", "</think>", "Pa", "ris")
-    with icl.using(connect(mock.url)):
-        assert list(helpers.ask.stream("Capital?")) == ["Pa", "ris"]
+WEATHER = Tool("weather", "Today's.", {"type": "object"})
 
 
-def test_a_thought_that_nothing_foretold_is_marked_and_happens_once(mock):
-    mock.default = lambda h: h.stream("Lyon? ", "No.", "</think>", "Pa", "ris")
-    with icl.using(connect(mock.url)):
-        streams = ["".join(helpers.ask.stream("Capital?")) for _ in range(2)]
-    assert streams == ["Lyon? No.</think>Paris", "Paris"]
-
-
-def test_a_sampled_stream_that_was_cut_goes_on_as_it_began(mock):
-    def write(h):
-        start = f"Seed {h.body['seed']} says"
-        h.stream(start, " this.") if mock.asked[1:] else h.stream(start, finish="length")
-
-    mock.default = write
-    with icl.using(connect(mock.url)):
-        text = "".join(helpers.returning(str, temperature=1.0).stream("Go on."))
-    assert text == f"Seed {mock.asked[0]['seed']} says this."
-
-
-def test_thinking_can_be_turned_off(mock):
-    ask(connect(mock.url, thinking=False, extra_body={"chat_template_kwargs": {"x": 1}}))
+def test_tools_and_their_history_go_in_the_openai_format(mock):
+    calls = (ToolCall("a", "weather", '{"city": "Oslo"}'), ToolCall("b", "weather", '{"ci'))
+    results = (ToolResult("a", "Rain"), ToolResult("b", "Bad JSON"))
+    turns = (*QUESTION.messages, Message("assistant", "", calls), Message("user", "", results))
+    ask(connect(mock.url), prompt=Prompt(messages=turns), tools=(WEATHER,))
     [body] = mock.asked
-    assert body["chat_template_kwargs"] == {"enable_thinking": False, "thinking": False, "x": 1}
-    assert body["max_tokens"] == 256
+    described = {"name": "weather", "description": "Today's.", "parameters": {"type": "object"}}
+    assert body["tools"] == [{"type": "function", "function": described}]
+    _, called, *answers = body["messages"]
+    assert [(c["id"], c["function"]["arguments"]) for c in called["tool_calls"]] == [
+        ("a", '{"city": "Oslo"}'),
+        ("b", "{}"),
+    ]
+    assert answers == [
+        {"role": "tool", "tool_call_id": "a", "content": "Rain"},
+        {"role": "tool", "tool_call_id": "b", "content": "Bad JSON"},
+    ]
+
+
+def test_tool_calls_are_read_whole_or_in_pieces(mock):
+    def call(index, arguments, id=None):
+        function = {"name": id and "weather", "arguments": arguments}
+        return {"index": index, "id": id, "function": function}
+
+    pieces = [call(0, '{"city"', "a"), call(1, "", "b"), call(0, ': "Oslo"}')]
+    mock.script = [
+        lambda h: h.say(None, tool_calls=[call(0, {"city": "Oslo"}, "a"), call(0, "{}", "b")]),
+        lambda h: h.stream(*({"tool_calls": [piece]} for piece in pieces), finish="tool_calls"),
+    ]
+    lm = connect(mock.url)
+    calls = (ToolCall("a", "weather", '{"city": "Oslo"}'), ToolCall("b", "weather", "{}"))
+    for _ in range(2):
+        assert ask(lm, tools=(WEATHER,)).completions == (Completion("", tool_calls=calls),)
