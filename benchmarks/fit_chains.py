@@ -1,7 +1,7 @@
 """Refit the weights of chain search: python benchmarks/fit_chains.py DATA
 
 It reads only the questions set aside for tuning. It starts from the weights in
-promptflow_icl/index/weights.json, a new feature from 0, and rewrites that file.
+promptflow_icl/index/chains/weights.json, a new feature from 0, and rewrites that file.
 """
 
 import argparse
@@ -17,8 +17,8 @@ from question_sets import TUNED_ARTICLES, QuestionSet, hotpotqa, mtrag, musique,
 from scipy.optimize import minimize
 
 from promptflow_icl.files import write_text
-from promptflow_icl.index.chains import WEIGHTS_FILE, beam, fitted_weights, gather, reread
-from promptflow_icl.index.features import Array, Chain, Pool, Question
+from promptflow_icl.index.chains.features import Array, Chain, Pool, Question
+from promptflow_icl.index.chains.search import WEIGHTS_FILE, beam, fitted_weights, gather, reread
 from promptflow_icl.index.index import Index
 from promptflow_icl.index.rerank import Reranker
 
@@ -27,7 +27,7 @@ PENALTY = 1.0
 
 
 @dataclass
-class Lesson:
+class Example:
     """A question's chains, with a row of features for each, and its right passages."""
 
     pool: Pool
@@ -60,28 +60,28 @@ def chain_features(pool: Pool, chains: Sequence[Chain], names: Sequence[str]) ->
     return np.array([sum(steps[c[:n]][place] for n, place in enumerate(c)) for c in chains])
 
 
-def fit(lessons: Sequence[Lesson], start: Array, penalty: float = PENALTY) -> Array:
+def fit(examples: Sequence[Example], start: Array, penalty: float = PENALTY) -> Array:
     """Make it likely that the chain holds each right passage, and that it holds no other."""
-    features = np.concatenate([lesson.features for lesson in lessons]).astype(np.float32)
-    sizes = [len(lesson.chains) for lesson in lessons]
+    features = np.concatenate([example.features for example in examples]).astype(np.float32)
+    sizes = [len(example.chains) for example in examples]
     offsets = np.cumsum([0, *sizes[:-1]])
-    lesson_of = np.repeat(np.arange(len(lessons)), sizes)
+    example_of = np.repeat(np.arange(len(examples)), sizes)
     # An event is a set of one question's chains, whose total probability should be high.
     events = []
-    for lesson, offset in zip(lessons, offsets, strict=True):
-        marks = [[place in chain for chain in lesson.chains] for place in lesson.gold]
-        marks.append([lesson.gold.issuperset(chain) for chain in lesson.chains])
+    for example, offset in zip(examples, offsets, strict=True):
+        marks = [[place in chain for chain in example.chains] for place in example.gold]
+        marks.append([example.gold.issuperset(chain) for chain in example.chains])
         events += [offset + np.flatnonzero(marked) for marked in marks if any(marked)]
     members = np.concatenate(events)
     event_of = np.repeat(np.arange(len(events)), [len(event) for event in events])
-    owners = lesson_of[[event[0] for event in events]]
-    importance = np.array([lessons[owner].importance for owner in owners])
-    push = np.bincount(owners, importance, len(lessons))[lesson_of]
+    owners = example_of[[event[0] for event in events]]
+    importance = np.array([examples[owner].importance for owner in owners])
+    push = np.bincount(owners, importance, len(examples))[example_of]
 
     def loss(weights: Array) -> tuple[float, Array]:
         scores = (features @ weights.astype(np.float32)).astype(float)
-        odds = np.exp((scores - np.maximum.reduceat(scores, offsets)[lesson_of]).clip(-600))
-        shares = odds / np.bincount(lesson_of, odds)[lesson_of]
+        odds = np.exp((scores - np.maximum.reduceat(scores, offsets)[example_of]).clip(-600))
+        shares = odds / np.bincount(example_of, odds)[example_of]
         chances = np.bincount(event_of, shares[members])
         pull = np.bincount(members, (importance / chances)[event_of], len(shares))
         slope = ((push - pull) * shares).astype(np.float32) @ features
@@ -91,8 +91,8 @@ def fit(lessons: Sequence[Lesson], start: Array, penalty: float = PENALTY) -> Ar
     return np.array(minimize(loss, start, jac=True, method="L-BFGS-B").x)
 
 
-def refit(lessons: Sequence[Lesson], names: Sequence[str], weights: dict[str, float]) -> None:
-    found = fit(lessons, np.array([weights[name] for name in names]))
+def refit(examples: Sequence[Example], names: Sequence[str], weights: dict[str, float]) -> None:
+    found = fit(examples, np.array([weights[name] for name in names]))
     weights.update(zip(names, found.round(2).tolist(), strict=True))
 
 
@@ -105,32 +105,32 @@ def main() -> None:
     options = parser.parse_args()
     weights = defaultdict(float, fitted_weights())
 
-    lessons = []
+    examples = []
     for name, asked, importance in tuning_sets(options.data):
         print(f"Searching {name}", flush=True)
         corpus = Index.build(asked.passages, options.indexes / name).corpus()
         for question, right in asked.questions[:: options.every]:
             pool = gather(Question(corpus, question), weights)
             if gold := {n for n, found in enumerate(pool.candidates) if found.passage.id in right}:
-                lessons.append(Lesson(pool, gold, importance))
+                examples.append(Example(pool, gold, importance))
 
-    names = [*lessons[0].pool.steps(()), *lessons[0].pool.steps((0,))]
+    names = [*examples[0].pool.steps(()), *examples[0].pool.steps((0,))]
     for number in range(ROUNDS):
         print(f"Fitting, round {number + 1} of {ROUNDS}", flush=True)
-        for lesson in lessons:
+        for example in examples:
             # Chains of earlier rounds stay, or the weights would swing back to their mistakes.
-            chains = itertools.chain(beam(lesson.pool, weights), lesson.chains)
-            lesson.chains = list(dict.fromkeys(chains))
-            lesson.features = chain_features(lesson.pool, lesson.chains, names)
-        refit(lessons, names, weights)
+            chains = itertools.chain(beam(example.pool, weights), example.chains)
+            example.chains = list(dict.fromkeys(chains))
+            example.features = chain_features(example.pool, example.chains, names)
+        refit(examples, names, weights)
 
     print("Fitting the reranker's weights", flush=True)
     doubtful, reranker, read_names = [], Reranker(), []
-    for lesson in lessons:
-        scored = beam(lesson.pool, weights)
-        if read := reread(lesson.pool, scored, reranker):
-            lesson.chains, lesson.features = list(scored), np.array(list(read.values())).T
-            doubtful.append(lesson)
+    for example in examples:
+        scored = beam(example.pool, weights)
+        if read := reread(example.pool, scored, reranker):
+            example.chains, example.features = list(scored), np.array(list(read.values())).T
+            doubtful.append(example)
             read_names = list(read)
     refit(doubtful, read_names, weights)
     write_text(

@@ -11,7 +11,7 @@ import torch
 import transformers
 
 from promptflow_icl.engines.vocabulary import Vocabulary
-from promptflow_icl.index import chains
+from promptflow_icl.index.chains import search as chains
 from promptflow_icl.index.index import Index
 from promptflow_icl.lm.candidates import extended, shared_length
 from promptflow_icl.lm.transcript import Transcript

@@ -14,7 +14,7 @@ from typing import Any
 from question_sets import TUNED_ARTICLES, QuestionSet, hotpotqa, musique, xquad
 
 from promptflow_icl.evaluation.scores import summarise
-from promptflow_icl.index.chains import search_chains
+from promptflow_icl.index.chains.search import search_chains
 from promptflow_icl.index.corpus import Corpus
 from promptflow_icl.index.index import Index
 from promptflow_icl.index.ranking import best, search

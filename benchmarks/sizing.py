@@ -39,12 +39,11 @@ def passage_costs(source: Path, folder: Path) -> dict[str, float]:
     embedder = TokenizerOnly()
     start = time.process_time()
     index = Index.build(source, folder, embedder=embedder, reranker=None)
-    count, state = len(index), folder / index.info.state
+    count = len(index)
     figures = {"passages": count, "other_ms": 1000 * (time.process_time() - start) / count}
     texts = [str(passage) for passage in index.corpus().passages(range(count))]
     figures["tokens"] = sum(map(embedder.count_tokens, texts)) / count
-    for name in ("passages.db", "lexical/*", "vectors.bin"):
-        figures[f"{name} bytes"] = sum(file.stat().st_size for file in state.glob(name)) / count
+    figures |= {f"{file.name} bytes": file.stat().st_size / count for file in folder.glob("se*/*")}
     start = time.process_time()
     load_embedder().embed_passages(random.Random(0).sample(texts, EMBEDDED))
     return figures | {"embed_ms": 1000 * (time.process_time() - start) / EMBEDDED}

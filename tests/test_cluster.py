@@ -68,8 +68,8 @@ class WatchedEmbedder(WordEmbedder):
 
 
 def stored(index):
-    state = index.path / index.info.state
-    return [(state / name).read_bytes() for name in ("vectors.bin", "dense.faiss", "passages.db")]
+    [segment] = index.path.glob("segment-*")
+    return {file.name: file.read_bytes() for file in segment.iterdir()}
 
 
 def outcomes(result):

@@ -1,4 +1,4 @@
-"""`icl index build|update|info` and `icl search`."""
+"""`icl index build|update|compact|info` and `icl search`."""
 
 import functools
 from dataclasses import asdict
@@ -69,6 +69,17 @@ def update(
     """
     index = Index.open(folder, embedder=embedder, device=device)
     _print_report(folder, index.update(ray=ray), as_json)
+
+
+@index_app.command()
+def compact(folder: Folder, device: Device = None, as_json: JsonFlag = False) -> None:
+    """Rewrite an index in today's format, erasing the text that updates have removed.
+
+    Example: icl index compact indexes/docs
+    """
+    index = Index.open(folder, device=device)
+    index.compact()
+    _print_report(folder, Report(len(index), 0, 0, 0, ()), as_json)
 
 
 def _print_report(folder: Path, report: Report, as_json: bool) -> None:

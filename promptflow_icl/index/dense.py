@@ -16,8 +16,9 @@ with needs_extra("An index"):
     import faiss
     import numpy as np
 
+DENSE = "dense.faiss"
 EXACT_LIMIT = 50_000
-# A filter that leaves no more rows than this is searched without FAISS.
+# A filter that leaves no more vectors than this is searched without the inverted lists.
 _FEW_ROWS = 4096
 _BLOCK = 16_384
 _GPU_MAX_K = 2048
@@ -85,56 +86,65 @@ def _to_gpu(index: Any, size: int, device: str | None) -> Any:
 
 
 class Dense:
-    """A written FAISS index, memory-mapped. It proposes rows, and their stored vectors decide."""
+    """A written FAISS index, memory-mapped."""
 
     def __init__(self, path: Path, vectors: Any, device: str | None) -> None:
         # A FAISS file can name another file for its lists. The second flag refuses that here.
         flags = faiss.IO_FLAG_MMAP_IFC | faiss.IO_FLAG_ONDISK_SAME_DIR
-        self._index = faiss.read_index(str(path), flags)
+        try:
+            self._index = faiss.read_index(str(path), flags)
+        except MemoryError as error:  # A size in the file is wrong.
+            raise ValueError(f"{path.name} cannot be read") from error
         known = isinstance(self._index, faiss.IndexFlat | faiss.IndexIVFScalarQuantizer)
         if not known or (self._index.ntotal, self._index.d) != vectors.shape:
             raise ValueError(f"{path.name} does not match vectors.bin")
         self._vectors = vectors
         self._exact = isinstance(self._index, faiss.IndexFlat)
         self.gpu: Worker[tuple[Vectors, int], Any] | None = None
-        if device != "cpu" and faiss.get_num_gpus():
+        if not self._exact and device != "cpu" and faiss.get_num_gpus():
             self.gpu = _gpu_worker(self._index, path.stat().st_size, device)
 
-    def search(self, vector: Vectors, k: int, allowed: Any = None) -> list[tuple[int, float]]:
-        """The k nearest rows, among those that the boolean array `allowed` marks."""
-        k = min(k, len(self._vectors))
-        if k <= 0:
-            return []
-        vector = np.asarray(vector, np.float32).reshape(1, -1)
+    def search(self, vector: Vectors, k: int, allowed: Any = None) -> tuple[Any, Any]:
+        """Positions that include the k nearest of those that `allowed` marks, and their cosines."""
+        k, vector = min(k, len(self._vectors)), np.asarray(vector, np.float32).reshape(1, -1)
+        if self._exact:
+            return self._scan(vector, k, allowed)
         if allowed is not None and np.count_nonzero(allowed) <= _FEW_ROWS:
-            rows = np.flatnonzero(allowed)
+            positions = np.flatnonzero(allowed)
         else:
-            rows = self._propose(vector, k, allowed)
-        scores = (self._vectors[rows].astype(np.float32) * vector).sum(axis=1)
-        best = np.lexsort((rows, -scores))[:k]
-        return list(zip(rows[best].tolist(), scores[best].tolist(), strict=True))
+            positions = self._propose(vector, k, allowed)
+        return positions, (self._vectors[positions].astype(np.float32) * vector).sum(axis=1)
+
+    def _scan(self, vector: Vectors, k: int, allowed: Any) -> tuple[Any, Any]:
+        options = None if allowed is None else faiss.SearchParameters(sel=_selector(allowed))
+        [scores], [positions] = self._index.search(vector, k + 1, params=options)
+        if positions[k] >= 0 and scores[k] == scores[k - 1]:
+            # Of equals, FAISS keeps any. The caller must choose as it would in a fresh build.
+            least = float(np.nextafter(scores[k], -np.inf))
+            _, scores, positions = self._index.range_search(vector, least, params=options)
+        return positions[positions >= 0], scores[positions >= 0]
 
     def _propose(self, vector: Vectors, k: int, allowed: Any) -> Any:
-        # Compression moves a score a little, so a row may belong some places higher.
+        # Compression moves a score a little, so a vector may belong some places higher.
         wanted = 2 * k + 32
-        rows = None
+        found = None
         if self.gpu is not None and wanted <= _GPU_MAX_K:
-            rows = self.gpu.submit((vector, wanted)).result()
-        if rows is None:
-            rows = self._index.search(vector, wanted)[1][0]
-        rows = rows[rows >= 0]
-        rows = rows if allowed is None else rows[allowed[rows]]
-        if len(rows) >= k:
-            return rows
-        # The rows that remain may lie anywhere, so look through every list.
-        options = faiss.SearchParameters() if self._exact else faiss.SearchParametersIVF()
-        if not self._exact:
-            options.nprobe = self._index.nlist
-        if allowed is not None:
-            bits = np.packbits(allowed, bitorder="little")
-            options.sel = selector = faiss.IDSelectorBitmap(bits)  # noqa: F841 (keeps it alive)
-        rows = self._index.search(vector, wanted, params=options)[1][0]
-        return rows[rows >= 0]
+            found = self.gpu.submit((vector, wanted)).result()
+        if found is None:
+            found = self._index.search(vector, wanted)[1][0]
+        found = found[(found >= 0) & (found < len(self._vectors))]
+        found = found if allowed is None else found[allowed[found]]
+        if len(found) >= k:
+            return found
+        # The vectors that remain may lie anywhere, so look through every list.
+        only = {} if allowed is None else {"sel": _selector(allowed)}
+        options = faiss.SearchParametersIVF(nprobe=self._index.nlist, **only)
+        found = self._index.search(vector, wanted, params=options)[1][0]
+        return found[(found >= 0) & (found < len(self._vectors))]
+
+
+def _selector(allowed: Any) -> Any:
+    return faiss.IDSelectorBitmap(np.packbits(allowed, bitorder="little"))
 
 
 def _gpu_worker(index: Any, size: int, device: str | None) -> Worker[tuple[Vectors, int], Any]:

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 from promptflow_icl.engines.pretrained import load_encoder
 from promptflow_icl.engines.worker import Job, Worker, compute
-from promptflow_icl.errors import DefinitionError
-from promptflow_icl.index.embedding import Role, TextEmbedder, Window, prefixes_of
+from promptflow_icl.errors import DataError, DefinitionError
+from promptflow_icl.index.embedding import Kind, Role, TextEmbedder, Window, prefixes_of
 from promptflow_icl.index.onnx_bert import Bert, load_int8
 from promptflow_icl.plain import encodable
 from promptflow_icl.types import Embedder
@@ -85,6 +85,9 @@ class _Model(TextEmbedder):
     def count_tokens(self, text: str) -> int:
         return len(self._tokenizer.encode(encodable(text), add_special_tokens=False))
 
+    def knows(self, word: str) -> bool:
+        return self.count_tokens(word) == 1
+
     def _windows(self, text: str) -> list[Window]:
         spans = self._tokenizer.encode(text, add_special_tokens=False).offsets
         room = self.max_tokens
@@ -148,6 +151,19 @@ def load_embedder(spec: EmbedderSpec = DEFAULT_EMBEDDER, device: str | None = No
         "An embedder is a model's name, a server's URL, or an object with embed_queries and "
         f"embed_passages, not {type(spec).__name__}."
     )
+
+
+def recorded_embedder(folder: Path, name: str, kind: Kind, device: str | None) -> TextEmbedder:
+    """The model that the index in `folder` names. An object or a server must be given again."""
+    if kind == "object":
+        raise DataError(f"{folder} was built with an object, {name}. Pass it again as embedder=.")
+    # The index may be a stranger's, so nothing goes to a server on its word alone.
+    if kind == "server" or "://" in name:
+        raise DataError(
+            f"{folder} was embedded by the server {name}. To send your text there, name it "
+            "yourself: with --embedder, or embedder= in Python."
+        )
+    return load_embedder(name, device)
 
 
 _shared_model = functools.cache(_Model)

@@ -36,6 +36,10 @@ class TextEmbedder(ABC):
     @abstractmethod
     def _encode(self, texts: list[str], role: Role) -> Any: ...
 
+    def knows(self, word: str) -> bool:
+        """Whether the model's vocabulary has the word whole, as it has common words."""
+        return False
+
     def _windows(self, text: str) -> list[Window]:
         return [(text, 1)]
 

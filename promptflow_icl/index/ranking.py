@@ -5,8 +5,11 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from promptflow_icl.documents import sentences as splitter
 from promptflow_icl.index.corpus import Corpus
+from promptflow_icl.index.lexical import dotted_numbers
 from promptflow_icl.index.rerank import Scorer
+from promptflow_icl.index.spelling import corrected
 from promptflow_icl.types import Passage, Vectors
 
 _DEPTH = 50
@@ -16,10 +19,10 @@ _DENSE_WEIGHT = 0.7
 _RERANKER_WEIGHT = 1.2
 _CLEAR_LEAD = 0.8  # The most that the second may score, as a share of the first.
 
-# A full stop after an initial ends no sentence. Text with no stops is cut every 300 characters.
-_SENTENCE = re.compile(
-    r"\S.{0,300}?(?:(?<!\b[A-Z])[.!?](?=\s)|[。！？]|(?=\n\n)|\Z)|\S.{0,300}(?=\s)|\S.{0,300}", re.S
-)
+# For holding a version that the query names, and again for its being the passage's first.
+_VERSION_BONUS = 2.0
+
+_AT_MOST_300 = re.compile(r"\S.{0,300}(?=\s|\Z)|\S.{0,300}", re.S)
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,10 @@ def search(corpus: Corpus, query: str, k: int, reranker: Scorer | None) -> list[
     """The k passages that best match the query, best first."""
     if k <= 0 or not query.strip():
         return []
+    # The typed word stays, since it may be a right one that only the models can match.
+    query = corrected(corpus, query, keep_typed=True)
     hits = hybrid(corpus, query, k)
-    scores = dict(hits.fused)
+    scores = with_version_bonus(corpus, query, hits.fused)
     if reranker is not None:
         rows = list(scores)[:_RERANKED]
         texts = [excerpt(corpus, p, query, _EXCERPT_TERMS) for p in corpus.passages(rows)]
@@ -61,6 +66,22 @@ def hybrid(corpus: Corpus, query: str, k: int = 0) -> Hits:
     return Hits(vector, lexical, dense, dict(sorted(fused.items(), key=lambda item: -item[1])))
 
 
+def with_version_bonus(corpus: Corpus, query: str, scores: dict[int, float]) -> dict[int, float]:
+    """Lift passages about a dotted number in the query: the models take 1.4.2 for 2.4.1."""
+    # A number that most passages have, such as the product's one version, tells none apart.
+    rarest = corpus.idf("\0")
+    asked = {
+        n: max(map(corpus.idf, corpus.terms(n)), default=0) / rarest
+        for n in dotted_numbers(query)[:8]
+    }
+    lifted = dict(scores)
+    for row, passage in zip(scores, corpus.passages(scores) if asked else (), strict=False):
+        held = dotted_numbers(str(passage))
+        rarities = [asked[n] * (1 + (n == held[0])) for n in asked.keys() & held]
+        lifted[row] += _VERSION_BONUS * max(rarities, default=0.0)
+    return dict(sorted(lifted.items(), key=lambda item: -item[1]))
+
+
 def with_bm25_leader(scores: dict[int, float], hits: Hits) -> dict[int, float]:
     """Keep BM25's clear winner in the top three: the models may not know the query's language."""
     leaders, top = list(hits.lexical)[:2], sorted(scores.values(), reverse=True)[:3]
@@ -79,7 +100,8 @@ def best(corpus: Corpus, scores: Mapping[int, float], k: int) -> list[Passage]:
 
 
 def sentences(text: str) -> list[str]:
-    return _SENTENCE.findall(text)
+    """A long sentence comes in parts, so that an excerpt stays short."""
+    return [part for whole in splitter.sentences(text) for part in _AT_MOST_300.findall(whole)]
 
 
 def excerpt(corpus: Corpus, passage: Passage, query: str, length: int) -> Passage:

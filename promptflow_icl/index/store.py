@@ -1,169 +1,88 @@
-"""Passages on disk, in SQLite, with their links and the files that they came from."""
+"""Passages on disk: a line of JSON for each, and a table of their ends and hashes."""
 
 import json
-import sqlite3
-import threading
-import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
-from itertools import islice
+from array import array
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
-from promptflow_icl.documents.chunk import Chunk, Skipped
-from promptflow_icl.index.links import title_key
-from promptflow_icl.index.manifest import damaged
-from promptflow_icl.index.vectors import text_key
-from promptflow_icl.plain import encodable
+import numpy as np
+
+from promptflow_icl.documents.chunk import Chunk
+from promptflow_icl.index.arrays import hash64, mapped
+from promptflow_icl.index.errors import damaged
 from promptflow_icl.types import Passage
 
-# The file is a draft until the manifest names it, so it needs no journal.
-_SCHEMA = """
-PRAGMA journal_mode = OFF;
-PRAGMA synchronous = OFF;
-CREATE TABLE passages (row INTEGER PRIMARY KEY, title_key, ends, id, title, text, source, metadata);
-CREATE TABLE anchors (anchor, row);
-CREATE TABLE files (name, digest, start, stop, skipped);
-"""
-_INDEXES = """
-CREATE INDEX titled ON passages (title_key) WHERE title_key != '';
-CREATE INDEX anchored ON anchors (anchor, row);
-"""
-_PASSAGE = "id, title, text, source, metadata"
+_LINES, _TABLE = "passages.jsonl", "passages.bin"
+# `text` hashes what is embedded, so it is the key of the passage's vector.
+_ENTRY = np.dtype([(name, "<u8") for name in ("end", "checksum", "text", "source")])
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
-@dataclass(frozen=True)
-class StoredFile:
-    """What reading one file gave: its rows, and what was left out."""
-
-    digest: str
-    rows: range
-    skipped: tuple[Skipped, ...] = ()
+def encode(chunk: Chunk, encoder: json.JSONEncoder = _ENCODER) -> bytes:
+    passage = chunk.passage
+    fields = [str(passage.id), passage.title, passage.text, passage.source, dict(passage.metadata)]
+    return f"{encoder.encode([*fields, chunk.anchors, chunk.links])}\n".encode(errors="replace")
 
 
-class StoreWriter:
-    """Fills a new store. Rows count from 0 in the order added."""
-
-    def __init__(self, path: Path) -> None:
-        self._db = sqlite3.connect(path)
-        self._db.executescript(_SCHEMA)
-        self.keys: list[bytes] = []
-        self.on_progress: Callable[[int], None] | None = None
-
-    def add(self, chunks: Iterable[Chunk]) -> range:
-        """Add all the chunks, or none if reading them fails."""
-        start = len(self.keys)
-        try:
-            self._db.executemany(
-                "INSERT INTO passages VALUES (?, ?, ?, ?, ?, ?, ?, ?)", map(self._values, chunks)
-            )
-        except Exception:
-            self._db.execute("DELETE FROM passages WHERE row >= ?", [start])
-            del self.keys[start:]
-            raise
-        return range(start, len(self.keys))
-
-    def _values(self, chunk: Chunk) -> tuple[object, ...]:
-        passage = chunk.passage
-        self.keys.append(text_key(encodable(str(passage))))
-        if self.on_progress and len(self.keys) % 100 == 0:
-            self.on_progress(100)
-        ends = _dump([chunk.anchors, chunk.links]) if chunk.anchors or chunk.links else None
-        metadata = _dump(dict(passage.metadata)) if passage.metadata else None
-        texts = map(encodable, (passage.id, passage.title, passage.text, passage.source))
-        key = encodable(title_key(passage.title))
-        return len(self.keys) - 1, key, ends, *texts, metadata
-
-    def record(self, name: str, file: StoredFile) -> None:
-        skipped = json.dumps([[item.source, item.reason] for item in file.skipped])
-        values = json.dumps(name), file.digest, file.rows.start, file.rows.stop, skipped
-        self._db.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?)", values)
-
-    def finish(self) -> None:
-        linked = self._db.execute("SELECT row, ends FROM passages WHERE ends IS NOT NULL")
-        anchors = ((anchor, row) for row, ends in linked for anchor in json.loads(ends)[0])
-        self._db.executemany("INSERT INTO anchors VALUES (?, ?)", anchors)
-        self._db.executescript(_INDEXES)
-
-    def close(self) -> None:
-        self._db.close()
+def decode(line: bytes) -> Chunk:
+    id, title, text, source, metadata, anchors, links = json.loads(line)
+    passage = Passage(id=id, title=title, text=text, source=source, metadata=metadata)
+    return Chunk(passage, tuple(anchors), tuple(links))
 
 
 class Store:
-    """A written store. Any thread may read it, even after an update has deleted its file."""
+    """Written passages, by position. Each is checked as it is read. Any thread may use it."""
 
-    def __init__(self, path: Path) -> None:
-        self._folder, self._lock = path.parent.parent, threading.Lock()
-        with self._reading():
-            address = f"{path.resolve().as_uri()}?mode=ro&immutable=1"
-            self._db = sqlite3.connect(address, uri=True, check_same_thread=False)
-            weakref.finalize(self, self._db.close)
-            self._db.execute("PRAGMA trusted_schema = OFF")
-            # A view is a stranger's SQL, which may run for ever.
-            if self._db.execute("SELECT 1 FROM sqlite_master WHERE type = 'view'").fetchone():
-                raise ValueError("passages.db holds a view")
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            with self._lock:
-                yield
-        except (sqlite3.Error, TypeError, ValueError) as error:
-            raise damaged(self._folder, error) from error
+    def __init__(self, folder: Path, index_folder: Path) -> None:
+        self._lines = memoryview(mapped(folder / _LINES, np.uint8))
+        self.entries = mapped(folder / _TABLE, _ENTRY)
+        self._ends, self._checksums = self.entries["end"], self.entries["checksum"]
+        self._index_folder = index_folder
 
     def __len__(self) -> int:
-        with self._reading():
-            (last,) = self._db.execute("SELECT max(row) FROM passages").fetchone()
-            return 0 if last is None else int(last) + 1
+        return len(self.entries)
 
-    def passages(self, rows: Sequence[int]) -> list[Passage]:
-        query = f"SELECT {_PASSAGE} FROM passages WHERE row = ?"
-        with self._reading():
-            return [_passage(*self._db.execute(query, [int(row)]).fetchone()) for row in rows]
+    def line(self, position: int) -> bytes:
+        start = self._ends.item(position - 1) if position else 0
+        line = bytes(self._lines[start : self._ends.item(position)])
+        if hash64(line) != self._checksums.item(position):
+            raise damaged(self._index_folder, "the text of a passage has changed")
+        return line
 
-    def chunks(self, rows: range) -> Iterator[Chunk]:
-        query = f"SELECT ends, {_PASSAGE} FROM passages WHERE row >= ? AND row < ? ORDER BY row"
-        for start in rows[::1024]:
-            with self._reading():
-                found = self._db.execute(query, [start, min(start + 1024, rows.stop)])
-                chunks = [
-                    Chunk(_passage(*fields), *map(tuple, json.loads(ends) if ends else ()))
-                    for ends, *fields in found
-                ]
-            yield from chunks
-
-    def files(self) -> dict[str, StoredFile]:
-        with self._reading():
-            return {
-                json.loads(name): StoredFile(
-                    digest, range(start, stop), tuple(Skipped(*item) for item in json.loads(lost))
-                )
-                for name, digest, start, stop, lost in self._db.execute("SELECT * FROM files")
-            }
-
-    def titled(self, keys: Sequence[str], limit: int, allowed: Any) -> dict[str, list[int]]:
-        rows = "FROM passages WHERE title_key = {} AND title_key != ''"
-        # Most n-grams of a text are no title, and one query tells which are.
-        query = f"SELECT value FROM json_each(?) WHERE EXISTS (SELECT 1 {rows.format('value')})"
-        with self._reading():
-            titles = [key for (key,) in self._db.execute(query, [json.dumps(list(keys))])]
-        found = ((key, self._first(rows.format("?"), key, limit, allowed)) for key in titles)
-        return {key: first for key, first in found if first}
-
-    def anchored(self, anchor: str, limit: int, allowed: Any) -> list[int]:
-        return self._first("FROM anchors WHERE anchor = ?", anchor, limit, allowed)
-
-    def _first(self, among: str, value: str, limit: int, allowed: Any) -> list[int]:
-        query = f"SELECT row {among} ORDER BY row"
-        with self._reading(), closing(self._db.execute(query, [value])) as rows:
-            return list(islice((row for (row,) in rows if allowed is None or allowed[row]), limit))
+    def chunks(self, positions: Iterable[int]) -> Iterator[Chunk]:
+        for position in positions:
+            try:
+                yield decode(self.line(position))
+            except (TypeError, ValueError, RecursionError) as error:
+                raise damaged(self._index_folder, f"{_LINES} holds no passage: {error}") from error
 
 
-def _dump(value: object) -> str:
-    return encodable(json.dumps(value, ensure_ascii=False, default=str))
+class StoreWriter:
+    """Fills a new store."""
 
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._file = folder, (folder / _LINES).open("wb")
+        self._entries, self._end = array("Q"), 0
 
-def _passage(id: str, title: str, text: str, source: str, metadata: str | None) -> Passage:
-    fields = json.loads(metadata) if metadata else {}
-    return Passage(id=id, title=title, text=text, source=source, metadata=fields)
+    def __len__(self) -> int:
+        return len(self._entries) // len(_ENTRY)
+
+    def add(self, line: bytes, passage: Passage) -> None:
+        keys = (hash64(text.encode(errors="replace")) for text in (str(passage), passage.source))
+        self._write(line, hash64(line), *keys)
+
+    def copy(self, store: Store, position: int) -> None:
+        self._write(store.line(position), *store.entries.item(position)[1:])
+
+    def _write(self, line: bytes, *hashes: int) -> None:
+        self._end += self._file.write(line)
+        self._entries.extend((self._end, *hashes))
+
+    def truncate(self, count: int) -> None:
+        del self._entries[count * len(_ENTRY) :]
+        self._end = self._file.seek(self._entries[-len(_ENTRY)] if count else 0)
+        self._file.truncate()
+
+    def close(self) -> None:
+        self._file.close()
+        (self._folder / _TABLE).write_bytes(np.asarray(self._entries, "<u8").data)

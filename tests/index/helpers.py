@@ -3,7 +3,6 @@
 import itertools
 import resource
 
-from promptflow_icl.index import building
 from promptflow_icl.index.index import Index
 from promptflow_icl.types import Passage
 from tests.helpers import WordEmbedder
@@ -21,24 +20,40 @@ def edition(name, count=200):
     return [Passage(id=f"{name}{n}", text=f"{name} item{n} of {count}") for n in range(count)]
 
 
-def update_for_ever(path, started):
+# Beside a segment this large, a small change is written as a segment of its own.
+SHELF = edition("shelf", 700)
+
+
+def update_for_ever(path, editions, started):
     index = Index.open(path, embedder=WordEmbedder())
     started.send(True)
-    for name in itertools.cycle(["new", "old"]):
-        index.update(edition(name))
+    for passages in itertools.cycle(editions):
+        index.update(passages)
 
 
-def update_on_a_full_disk(path, stage, outcome):
-    """From the start of one stage of the update, no file may grow past 100 bytes."""
-    owner = building.StoreWriter if stage == "add" else building
-    real = getattr(owner, stage)
-
-    def starved(*args, **options):
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
-        return real(*args, **options)
-
-    setattr(owner, stage, starved)
+def update_on_a_full_disk(path, most_bytes, passages, outcome):
+    index = Index.open(path, embedder=WordEmbedder())
+    resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
     try:
-        outcome.send(Index.open(path, embedder=WordEmbedder()).update(edition("new")))
+        outcome.send(index.update(passages))
     except Exception as error:
         outcome.send(error)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def observed(index, *queries):
+    """All that a user can see of an index."""
+    corpus, rows = index.corpus(), range(len(index))
+    return {
+        "passages": everything(index),
+        "vectors": corpus.vectors(rows).tobytes(),
+        "links": [corpus.hyperlinked(row, 9) for row in rows],
+        "titles": corpus.titled(["title 0", "title 1"], 9),
+        "manifest": index.info.model_dump(exclude={"state", "location"}),
+        "sources": index.sources(),
+        "found": [(p, p.score) for query in queries for p in index.search(query, 20)],
+        "chains": [(p, p.score) for p in index.search_chains(queries[0], 5)],
+    }

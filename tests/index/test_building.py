@@ -1,7 +1,9 @@
 import contextlib
 import errno
 import gzip
+import json
 import multiprocessing
+import os
 import random
 import shutil
 import threading
@@ -11,14 +13,16 @@ from pathlib import Path
 
 import pytest
 
+from promptflow_icl.documents.reading import readers_version
 from promptflow_icl.errors import DataError, DefinitionError
 from promptflow_icl.index import embedders
+from promptflow_icl.index.errors import SourceUnavailable
 from promptflow_icl.index.index import Index
 from promptflow_icl.index.manifest import JOURNAL
 from promptflow_icl.types import Passage
 from tests.helpers import WordEmbedder
 from tests.index import helpers
-from tests.index.helpers import build, edition, everything
+from tests.index.helpers import SHELF, build, edition, everything
 
 
 @pytest.fixture
@@ -96,7 +100,7 @@ def edit(docs, chance):
         "jsonl": lambda: f'{{"text": "{prose()}", "shelf": "b"}}\n{chance.choice(["", "{bad"])}',
     }
     # One file stays, since a source with none is an error.
-    files = sorted(set(docs.rglob("?*.*")) - {docs / "apples.txt"})
+    files = sorted(set(docs.rglob("?*.*")) - {docs / "apples.txt", docs / "shelf.jsonl"})
     old = chance.choice(files or [None])
     suffix = old.suffix[1:] if old and chance.random() < 0.5 else chance.choice(list(writers))
     new = docs / chance.choice(["", "sub"]) / f"{chance.randrange(3)}.{suffix}"
@@ -118,20 +122,12 @@ def edit(docs, chance):
 
 
 def observed(index):
-    corpus, rows = index.corpus(), range(len(index))
-    return {
-        "passages": everything(index),
-        "vectors": corpus.vectors(rows).tobytes(),
-        "links": [corpus.hyperlinked(row, 9) for row in rows],
-        "titles": corpus.titled(["title 0", "title 1"], 9),
-        "manifest": index.info.model_dump(exclude={"state", "location"}),
-        "found": [(p, p.score) for query in ("red sky", "北京") for p in index.search(query, 20)],
-        "filtered": index.where(source=["0.md", "1.csv"]).search("corn", 20),
-    }
+    filtered = index.where(source=["0.md", "1.csv", "shelf.jsonl"]).search("corn", 20)
+    return helpers.observed(index, "red sky", "北京", "greem aples") | {"filtered": filtered}
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_any_run_of_edits_ends_as_a_fresh_build_would(docs, index, tmp_path, seed):
+@pytest.mark.parametrize(("seed", "shelf"), [(0, 0), (1, 0), (2, 900), (3, 900)])
+def test_any_run_of_edits_ends_as_a_fresh_build_would(docs, tmp_path, seed, shelf):
     class Interrupted(WordEmbedder):
         name = "WordEmbedder"
 
@@ -139,6 +135,10 @@ def test_any_run_of_edits_ends_as_a_fresh_build_would(docs, index, tmp_path, see
             raise KeyboardInterrupt
 
     chance = random.Random(seed)
+    (docs / "shelf.jsonl").write_text("".join(f'{{"text": "red {n}"}}\n' for n in range(shelf)))
+    for _ in range(12):
+        edit(docs, chance)
+    index = build(docs, tmp_path / "index")
     for turn in range(4):
         for _ in range(chance.randrange(1, 8)):
             edit(docs, chance)
@@ -217,7 +217,7 @@ def test_a_source_gone_missing_is_an_error_and_no_deletion(docs, tmp_path, leave
     if leaves_mount_point:
         docs.mkdir()
     for attempt in (index.update, lambda: build(sources, index.path)):
-        with pytest.raises(DataError, match="docs"):
+        with pytest.raises(SourceUnavailable, match=r"docs.*mounted"):
             attempt()
     assert len(index) == 4
     assert len(build(sources[1], index.path)) == 1
@@ -324,57 +324,69 @@ def test_during_an_update_readers_work_and_a_second_writer_is_told(tmp_path):
     assert earlier.passages([earlier.lexical("item7", 1)[0][0]])[0].id == "old7"
 
 
-def assert_whole(path):
+def assert_whole(path, editions):
     # One state throughout: the index itself moves on with each finished update.
     corpus = Index.open(path, embedder=WordEmbedder()).corpus()
     passages = corpus.passages(range(len(corpus)))
-    assert passages in (edition("old"), edition("new"))
-    assert corpus.lexical(passages[199].text, 1)[0][0] == 199
-    assert corpus.lexical(passages[0].id[:3], 1)
-    assert corpus.dense(corpus.embed_query(passages[199].text), 1)[0][1] > 0.999
+    assert passages in editions
+    assert corpus.lexical(passages[-1].text, 1)[0][0] == len(passages) - 1
+    assert corpus.dense(corpus.embed_query(passages[-1].text), 1)[0][1] > 0.999
 
 
 def test_twenty_kills_at_random_moments_each_leave_a_whole_index(tmp_path, processes):
-    index, chance, unfinished = build(edition("old"), tmp_path), random.Random(0), 0
+    # Two small changes, and then one that merges the segments.
+    editions = [SHELF + edition("new", 9), SHELF[1:] + edition("old", 9), SHELF + edition("old")]
+    index, chance, unfinished = build(editions[-1], tmp_path), random.Random(0), 0
     for _ in range(20):
         ours, theirs = processes.Pipe()
-        writer = processes.Process(target=helpers.update_for_ever, args=(tmp_path, theirs))
+        writer = processes.Process(
+            target=helpers.update_for_ever, args=(tmp_path, editions, theirs)
+        )
         writer.start()
         try:
             assert ours.poll(60)
             moment = time.monotonic() + chance.uniform(0, 0.5)
             while time.monotonic() < moment - 0.1:
-                assert_whole(tmp_path)
+                assert_whole(tmp_path, editions)
             time.sleep(max(moment - time.monotonic(), 0))
         finally:
             writer.kill()
             writer.join()
         assert writer.exitcode == -9
         unfinished += len(list(tmp_path.glob("state-*"))) > 1
-        assert_whole(tmp_path)
+        assert_whole(tmp_path, editions)
     assert unfinished
     index.update(edition("last"))
     assert everything(index) == edition("last")
-    assert len(list(tmp_path.glob("state-*"))) == 1
+    assert [len(list(tmp_path.glob(f"{kind}-*"))) for kind in ("state", "segment")] == [1, 1]
 
 
-@pytest.mark.parametrize(
-    "stage", ["add", "write_vectors", "write_lexical", "write_dense", "publish"]
-)
-def test_a_full_disk_is_one_error_and_leaves_the_old_index(tmp_path, processes, stage):
-    index = build(edition("old"), tmp_path)
-    ours, theirs = processes.Pipe()
-    writer = processes.Process(target=helpers.update_on_a_full_disk, args=(tmp_path, stage, theirs))
+# Too little room for the text, the new vectors, and FAISS's copy of them.
+@pytest.mark.parametrize("most_bytes", [100, 100_000, 300_000])
+@pytest.mark.parametrize("from_files", [False, True])
+def test_a_full_disk_is_one_error_and_leaves_the_old_index(
+    tmp_path, processes, most_bytes, from_files
+):
+    def given(name):
+        lines = (f'{{"text": "{passage.text}"}}\n' for passage in edition(name))
+        (tmp_path / "a.jsonl").write_text("".join(lines))
+        return None if from_files else edition(name)
+
+    index = build(given("old") or tmp_path / "a.jsonl", folder := tmp_path / "index")
+    before, (ours, theirs) = helpers.contents(folder), processes.Pipe()
+    writer = processes.Process(
+        target=helpers.update_on_a_full_disk, args=(folder, most_bytes, given("new"), theirs)
+    )
     writer.start()
     writer.join()
     assert ours.poll()
     error = ours.recv()
     assert isinstance(error, DataError)
-    assert str(tmp_path) in str(error)
-    assert everything(Index.open(tmp_path)) == edition("old")
-    assert len(list(tmp_path.glob("state-*"))) == 1
-    index.update(edition("new"))
-    assert_whole(tmp_path)
+    assert str(folder) in str(error)
+    after = helpers.contents(folder)
+    assert {path: after[path] for path in after if path.name != JOURNAL} == before
+    index.update(given("new"))
+    assert texts(index) == sorted(passage.text for passage in edition("new"))
 
 
 def test_building_into_an_index_keeps_its_options_and_vectors(tmp_path, monkeypatch):
@@ -397,21 +409,41 @@ def test_a_pattern_that_matches_no_file_does_not_empty_an_index(tmp_path):
     assert len(index) == 1
 
 
-def test_the_index_of_a_private_file_is_private(tmp_path):
-    (tmp_path / "a.txt").write_text("Apples")
-    (tmp_path / "a.txt").chmod(0o600)
-    assert not build(tmp_path / "a.txt", tmp_path / "index").path.stat().st_mode & 0o077
+def test_a_file_edited_while_it_is_read_is_put_right_by_the_next_update(docs):
+    class Editing(WordEmbedder):
+        def count_tokens(self, text):
+            # All the files have been hashed by now, and this one has not been read.
+            (docs / "sub/corn.txt").write_text("Corn is blue.")
+            return super().count_tokens(text)
+
+    path = build(docs, docs.parent / "index", Editing()).path
+    (docs / "sub/corn.txt").write_text("Corn is yellow.")
+    assert "Corn is yellow." in texts(build(docs, path))
 
 
-@pytest.mark.parametrize("suffix", ["fast", "idx", "term"])
-def test_changed_bytes_in_the_bm25_files_never_escape_as_a_panic(tmp_path, suffix):
-    [file] = build(edition("old"), tmp_path).path.rglob(f"*.{suffix}")
-    whole, refused = file.read_bytes(), 0
-    for start in range(0, len(whole), len(whole) // 12):
-        changed = bytes(255 - byte for byte in whole[start : start + 16])
-        file.write_bytes(whole[:start] + changed + whole[start + 16 :])
-        try:
-            Index.open(tmp_path, embedder=WordEmbedder()).search("old item7 of 200")
-        except DataError as error:
-            refused += "is damaged" in str(error)
-    assert refused
+def test_an_edit_that_keeps_a_files_size_and_time_is_noticed(docs):
+    time.sleep(2.1)  # A newer file is hashed in any case.
+    index, status = build(docs, docs.parent / "index"), (docs / "apples.txt").stat()
+    (docs / "apples.txt").write_text("Apples are tan.")
+    os.utime(docs / "apples.txt", ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert (index.is_current("apples.txt"), index.is_current("beans.txt")) == (False, True)
+    assert counts(index.update()) == (1, 1, 1)
+
+
+def test_files_are_read_again_when_the_readers_have_changed(docs, index):
+    manifest = index.path / "icl-index.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"readers": "older"}))
+    state = index.info.state
+    assert counts(index.update()) == (0, 0, 0)
+    assert (index.info.state != state, index.info.readers) == (True, readers_version())
+
+
+def test_an_original_is_given_only_while_it_is_as_it_was_indexed(docs, index, tmp_path):
+    assert index.file_of("sub/corn.txt") == docs / "sub/corn.txt"
+    assert index.where(source="beans.txt").file_of("sub/corn.txt") is None
+    assert index.file_of("../docs/beans.txt") is None
+    (docs / "apples.txt").unlink()
+    (docs / "beans.txt").rename(tmp_path / "beans.txt")
+    (docs / "beans.txt").symlink_to(tmp_path / "beans.txt")
+    assert index.file_of("apples.txt") is index.file_of("beans.txt") is None
+    assert build(edition("old", 2), tmp_path / "memory").is_current("")

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from promptflow_icl.index import dense
+from promptflow_icl.index.arrays import top
 
 COUNT = 6000
 
@@ -23,13 +24,18 @@ def written(request, points, tmp_path, monkeypatch):
     return tmp_path / "dense"
 
 
+def nearest(index, query, k, allowed=None):
+    positions, scores = index.search(query, k, allowed)
+    return top(scores, positions, k)
+
+
 def share_of_exact(index, points, allowed=None):
     shares = []
     for query in points[COUNT:].astype(np.float32):
         scores = points[:COUNT].astype(np.float32) @ query
         if allowed is not None:
             scores[~allowed] = -2
-        hits = index.search(query, 10, allowed)
+        hits = nearest(index, query, 10, allowed)
         assert [score for _, score in hits] == pytest.approx([scores[r] for r, _ in hits], abs=1e-5)
         shares.append(len({row for row, _ in hits} & set(np.argsort(-scores)[:10])) / 10)
     return np.mean(shares)
@@ -53,11 +59,12 @@ def test_a_broad_filter_gives_no_row_outside_it(written, points):
 
 
 def test_k_past_the_probed_lists_gives_every_row(written, points):
-    hits = dense.Dense(written, points[:COUNT], None).search(points[0], 2 * COUNT)
+    hits = nearest(dense.Dense(written, points[:COUNT], None), points[0], 2 * COUNT)
     assert sorted(row for row, _ in hits) == list(range(COUNT))
 
 
 @pytest.mark.skipif(not faiss.get_num_gpus(), reason="needs faiss-gpu and a GPU")
+@pytest.mark.parametrize("written", ["IVF150,SQ8"], indirect=True)
 def test_the_gpu_searches_and_its_index_opens_on_the_cpu(written, points):
     on_gpu = dense.Dense(written, points[:COUNT], "cuda")
     assert on_gpu.gpu.submit((points[:1].astype(np.float32), 1)).result().tolist() == [0]
@@ -67,6 +74,7 @@ def test_the_gpu_searches_and_its_index_opens_on_the_cpu(written, points):
     assert share_of_exact(on_cpu, points) >= 0.97
 
 
+@pytest.mark.parametrize("written", ["IVF150,SQ8"], indirect=True)
 def test_a_gpu_without_room_leaves_the_search_to_the_cpu(written, points, monkeypatch):
     monkeypatch.setattr(faiss, "get_num_gpus", lambda: 1)
     monkeypatch.setattr(dense, "_to_gpu", lambda *args: None)

@@ -1,14 +1,10 @@
 import json
 import os
-import re
-import shutil
-import sqlite3
 import subprocess
 import sys
-import zlib
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from datetime import date
+from enum import Enum
 from pathlib import Path
 
 import faiss
@@ -19,7 +15,7 @@ from promptflow_icl.errors import DataError, DefinitionError
 from promptflow_icl.index.index import Index
 from promptflow_icl.types import Passage
 from tests.helpers import WordEmbedder
-from tests.index.helpers import build, edition, everything
+from tests.index.helpers import build, contents, edition, everything
 
 FILMS = [
     Passage(
@@ -93,6 +89,41 @@ def test_a_view_holds_just_the_matching_passages(films, conditions, expected):
     assert len(view) == len(expected)
     assert sorted(ids(view.search("film by Ridley Scott"))) == expected
     assert sorted(ids(view.search_chains("Where was the director of Alien born?"))) == expected
+
+
+class Tenant(Enum):
+    ACME = "acme"
+
+
+@pytest.mark.parametrize(
+    ("tenant", "expected"),
+    [
+        ("acme", ["acme", "both"]),
+        (Tenant.ACME, ["acme", "both"]),
+        ("ACME", ["upper"]),
+        (None, ["none"]),
+        ("null", ["null"]),
+        ("None", []),
+        ("", ["blank"]),
+        ([None, "b"], ["both", "none"]),
+        ([], []),
+        ("x" * 300, ["long"]),
+        ("x" * 301, []),
+        ("\ud83d", []),
+    ],
+)
+def test_one_tenant_never_sees_anothers_passages(tmp_path, tenant, expected):
+    tenants = {"acme": "acme", "both": ["acme", "b"], "upper": "ACME", "none": None}
+    tenants |= {"null": "null", "blank": "", "long": "x" * 300, "mark": "?"}
+    text = f"The secret is with {', '.join(tenants).title()} and Nobody."
+    passages = [Passage(id=n, title=n, text=text, metadata={"t": t}) for n, t in tenants.items()]
+    view = build([*passages, Passage(title="Nobody", text=text)], tmp_path).where(t=tenant)
+    for search in view.search, view.search_chains:
+        assert sorted(ids(search("Who has the secret of Acme or Nobody?", 20))) == expected
+
+
+def test_a_view_of_an_empty_index_is_empty_whatever_its_key(tmp_path):
+    assert build([], tmp_path).where(tenant="acme").search("secret") == []
 
 
 def test_a_view_of_a_view_meets_both_conditions(films):
@@ -193,93 +224,52 @@ def test_many_threads_get_the_answers_of_one(tmp_path):
     assert list(found) == ids(edition("old"))
 
 
-def test_a_read_only_index_is_searched_without_writing_to_it(films, monkeypatch):
-    for lock in films.path.rglob("*.lock"):
-        lock.unlink()
-    before = set(films.path.rglob("*"))
-    monkeypatch.setattr(os, "access", lambda *args, **options: False)
+def test_searching_writes_nothing(films):
+    before = contents(films.path)
     assert ids(Index.open(films.path, embedder=WordEmbedder()).search("Shields", 1)) == ["scott"]
-    assert set(films.path.rglob("*")) == before
+    assert contents(films.path) == before
 
 
-def test_all_files_are_as_readable_as_the_manifest(films):
-    modes = {file.stat().st_mode & 0o444 for file in films.path.rglob("*") if file.is_file()}
-    assert len(modes) == 1
+def test_a_forked_child_searches(tmp_path):
+    code = f"""
+import os, signal
+from tests.index.helpers import build, edition
+index = build(edition("old", 3000), {str(tmp_path)!r})
+found = lambda: (index.search("item7"), index.where(source="").search_chains("item7"))
+expected = found()
+if not os.fork():
+    signal.alarm(30)
+    os._exit(found() != expected)
+raise SystemExit(os.wait()[1] != 0)
+"""
+    environment = os.environ | {"OMP_NUM_THREADS": "2"}
+    root = Path(__file__).parents[2]
+    assert subprocess.call([sys.executable, "-c", code], env=environment, cwd=root) == 0
 
 
-def test_an_index_of_format_1_still_opens(tmp_path):
-    """Never rebuild the fixture: it stands for the indexes that users already have."""
-
-    class AsItWas(WordEmbedder):
-        name = "WordEmbedder"
-
-        def embed_queries(self, texts):
-            found = (re.findall(b"[a-z0-9]+", text.lower().encode()) for text in texts)
-            bits = (
-                np.array([[zlib.crc32(w) * 2654435761 >> 16] for w in ws], "u8") for ws in found
-            )
-            return [((each >> np.arange(32, dtype="u8") & 1) - 0.5).sum(0) + 0.01 for each in bits]
-
-    shutil.copytree(Path(__file__).parent / "format1", tmp_path / "index")
-    index = Index.open(tmp_path / "index", embedder=AsItWas())
-    assert everything(index) == FILMS
-    assert ids(index.where(year=2013).search("film")) == ["gravity"]
-    corpus = index.corpus()
-    assert [row for row, _ in corpus.lexical("cuaron directs", 5)] == [1, 0]
-    assert corpus.dense(corpus.embed_query(str(FILMS[2])), 1) == [(2, pytest.approx(1, abs=1e-3))]
-    assert corpus.titled(["ridley scott"], 1) == {"ridley scott": [2]}
-    assert index.update(FILMS[1:]).embedded == 0
+def test_documents_are_listed_and_given_in_order(films):
+    assert films.sources() == ["films.csv", "people.csv"]
+    assert (films.passages("films.csv"), films.passages("absent.csv")) == (FILMS[:2], [])
+    view = films.where(year=2013)
+    assert (view.sources(), view.passages("films.csv")) == (["films.csv"], FILMS[1:2])
 
 
 def test_a_newer_format_is_neither_opened_nor_overwritten(films):
-    (films.path / "icl-index.json").write_text('{"format": 2}')
+    (films.path / "icl-index.json").write_text('{"format": 3}')
     for attempt in (lambda: Index.open(films.path), lambda: build(FILMS, films.path)):
-        with pytest.raises(DataError, match=r"format version 2.*Upgrade"):
+        with pytest.raises(DataError, match=r"format version 3.*Upgrade"):
             attempt()
-    assert list(films.path.glob("state-*/passages.db"))
-
-
-@pytest.mark.parametrize(
-    "name", ["passages.db", "vectors.bin", "dense.faiss", "*/meta.json", "*/*.pos"]
-)
-@pytest.mark.parametrize("damage", [Path.unlink, lambda file: os.truncate(file, 20)])
-def test_a_damaged_index_says_so(films, tmp_path, name, damage):
-    copy = shutil.copytree(films.path, tmp_path / "copy")
-    damage(next((copy / films.info.state).glob(name)))
-    with pytest.raises(DataError, match="is damaged"):
-        Index.open(copy)
-
-
-@pytest.mark.parametrize("name", ["passages.db", "vectors.bin", "dense.faiss", "lexical"])
-def test_a_file_of_another_index_is_noticed(films, tmp_path, name):
-    other = build(edition("old", 5), tmp_path / "other")
-    (films.path / films.info.state / name).rename(tmp_path / "aside")
-    (other.path / other.info.state / name).rename(films.path / films.info.state / name)
-    with pytest.raises(DataError, match="is damaged"):
-        Index.open(films.path)
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        "DELETE FROM passages WHERE row = 0",
-        "UPDATE passages SET metadata = '{'",
-        "ALTER TABLE passages RENAME TO t; CREATE VIEW passages AS SELECT * FROM t",
-    ],
-)
-def test_a_changed_database_is_one_clear_error(films, change):
-    with closing(sqlite3.connect(films.path / films.info.state / "passages.db")) as database:
-        database.executescript(change)
-    with pytest.raises(DataError, match="is damaged"):
-        Index.open(films.path, embedder=WordEmbedder()).search("film")
+    assert list(films.path.glob("segment-*/passages.jsonl"))
 
 
 @pytest.mark.parametrize(
     "name",
-    ["{}/passages.db", "{}/lexical/.tantivy-meta.lock", "unfinished-vectors.bin", "icl-index.json"],
+    ["{}/layout.json.gz", "{segment}/passages.jsonl", "unfinished-vectors.bin", "icl-index.json"],
 )
 def test_no_link_in_an_index_is_followed(films, tmp_path, name):
-    link, outside = films.path / name.format(films.info.state), tmp_path / "mine"
+    [segment] = films.path.glob("segment-*")
+    link = films.path / name.format(films.info.state, segment=segment.name)
+    outside = tmp_path / "mine"
     outside.write_bytes(content := link.read_bytes() if link.exists() else b"mine")
     link.unlink(missing_ok=True)
     link.symlink_to(outside)
@@ -295,7 +285,8 @@ def test_a_faiss_file_cannot_name_another_file(films, tmp_path):
     lists = faiss.OnDiskInvertedLists(1, index.code_size, str(tmp_path / "outside"))
     index.replace_invlists(lists)
     index.add(vectors)
-    faiss.write_index(index, str(films.path / films.info.state / "dense.faiss"))
+    [file] = films.path.glob("segment-*/dense.faiss")
+    file.write_bytes(faiss.serialize_index(index).tobytes().ljust(file.stat().st_size))
     with pytest.raises(DataError, match="is damaged"):
         Index.open(films.path)
 

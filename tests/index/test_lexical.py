@@ -2,7 +2,6 @@ import math
 
 import pytest
 
-from promptflow_icl.index import lexical
 from promptflow_icl.types import Passage
 from tests.index.helpers import build
 
@@ -20,6 +19,10 @@ TEXTS = {
     "words": "Max connections and keepalive.",
     "cpp": "It is written in C++.",
     "c": "Written in C.",
+    "version": "Release v1.4.2 is out, with a fix for the export of large reports.",
+    "digits": "Release 2.4.1.",
+    "arabic": "كَتَبَ الطَّالِبُ",
+    "hebrew": "שָׁלוֹם עֲלֵיכֶם",
     "band": "The The",
 }
 
@@ -49,6 +52,10 @@ def corpus(tmp_path_factory):
         ("http2", "http2"),
         ("max_keepalive_connections", "option"),
         ("C++", "cpp"),
+        ("release 1.4.2?", "version"),
+        ("الطالب", "arabic"),
+        ("الطـــالب", "arabic"),
+        ("שלום", "hebrew"),
         ("the the", "band"),
         ('title:"tunnels AND -(runners', "english"),
         ("NOT tunnels^2 [* TO", "english"),
@@ -65,15 +72,5 @@ def test_a_query_without_terms_matches_nothing(corpus):
 
 def test_terms_are_stemmed_and_weighted_by_rarity(corpus):
     assert corpus.terms("Running Tunnels") == ["run", "tunnel"]
-    assert corpus.idf("tunnel") == pytest.approx(math.log(1 + 13.5 / 1.5))
-    assert corpus.idf("written") == pytest.approx(math.log(1 + 12.5 / 2.5))
-
-
-def test_a_large_index_treats_a_term_in_most_passages_as_a_stop_word(tmp_path, monkeypatch):
-    corpus = build(
-        [Passage(text=t) for t in ("de la mer", "de rien", "de plus")], tmp_path
-    ).corpus()
-    assert len(corpus.lexical("de mer", 5)) == 3
-    monkeypatch.setattr(lexical, "_LARGE", 2)
-    assert [row for row, _ in corpus.lexical("de mer", 5)] == [0]
-    assert len(corpus.lexical("de", 5)) == 3
+    assert corpus.idf("tunnel") == pytest.approx(math.log(1 + 17.5 / 1.5))
+    assert corpus.idf("written") == pytest.approx(math.log(1 + 16.5 / 2.5))

@@ -81,3 +81,13 @@ def test_sentences_are_short_and_lose_nothing(text):
 def test_an_initial_ends_no_sentence():
     assert sentences("By B. Reeves Eason. It won.") == ["By B. Reeves Eason.", "It won."]
     assert sentences("你好。再见。") == ["你好。", "再见。"]
+
+
+def test_the_notes_of_a_version_come_before_those_that_mention_it_or_look_like_it(tmp_path):
+    notes = {
+        "2.4.1": "What changed: nothing.",
+        "1.4.3": "What changed: a fault of 1.4.2 is mended.",
+        "1.4.2": "Large reports can be exported again, and the login page loads its fonts.",
+    }
+    corpus = build([*TEAS, *(Passage(id=v, title=v, text=t) for v, t in notes.items())], tmp_path)
+    assert ids(search(corpus.corpus(), "What changed in v1.4.2?", 3, None)) == [*notes][::-1]

@@ -10,10 +10,19 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
+from promptflow_icl.index.chains.features import (
+    Array,
+    Candidate,
+    Chain,
+    Features,
+    Pool,
+    Question,
+    columns,
+)
 from promptflow_icl.index.corpus import Corpus
-from promptflow_icl.index.features import Array, Candidate, Chain, Features, Pool, Question, columns
 from promptflow_icl.index.ranking import best, excerpt, hybrid, standardised
 from promptflow_icl.index.rerank import Scorer
+from promptflow_icl.index.spelling import corrected
 from promptflow_icl.types import Passage
 
 T = TypeVar("T")
@@ -37,6 +46,7 @@ def search_chains(corpus: Corpus, question: str, k: int, reranker: Scorer | None
     """
     if k <= 0 or not question.strip():
         return []
+    question = corrected(corpus, question)
     asked = Question(corpus, question)
     if not asked.hits.fused:
         return []

@@ -2,28 +2,14 @@
 
 import itertools
 import re
-import unicodedata
 
 from promptflow_icl.index.corpus import Corpus
+from promptflow_icl.index.lexical import words
 
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Kana and Han: each character counts as a word.
-_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
-_ACCENT = re.compile("[\u0300-\u036f]")
-_QUALIFIER = re.compile(r"(?<=\S)\s\([^()]*\)\s*$")
 _CLAUSE_END = re.compile(r"[,;:()\"“”]")
 _JOINERS = {"a", "and", "de", "for", "in", "la", "of", "on", "the", "to", "van", "von"}
 _LONGEST_TITLE = 12
 _ROWS_A_TITLE = 4
-
-
-def words(text: str) -> list[str]:
-    """The text's words without accents, in their own letter case."""
-    return _WORD.findall(_ACCENT.sub("", unicodedata.normalize("NFKD", text)))
-
-
-def title_key(title: str) -> str:
-    """A title as running text would give it: "Alien (film)" is "alien". Empty for no title."""
-    return " ".join(words(_QUALIFIER.sub("", title))).casefold()
 
 
 def mentions(corpus: Corpus, text: str) -> dict[str, list[int]]:

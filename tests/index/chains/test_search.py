@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from promptflow_icl.index.chains import search_chains
+from promptflow_icl.index.chains.search import search_chains
 from promptflow_icl.index.index import Index
 from promptflow_icl.index.ranking import search
 from promptflow_icl.types import Passage

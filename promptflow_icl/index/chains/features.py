@@ -14,8 +14,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from promptflow_icl.index import links
+from promptflow_icl.index.chains import links
 from promptflow_icl.index.corpus import Corpus
+from promptflow_icl.index.lexical import title_key, words
 from promptflow_icl.index.ranking import excerpt, hybrid, sentences
 from promptflow_icl.types import Passage
 
@@ -88,7 +89,7 @@ class Candidate:
         self.key = "|".join(self.keys)
         by_sentence = [corpus.terms(sentence) for sentence in self.sentences]
         heading = corpus.terms(passage.title)
-        self.title = links.title_key(passage.title)
+        self.title = title_key(passage.title)
         self.title_terms = corpus.terms(self.title)
         # Where there is no title, the first name in the text usually stands for one.
         self.subject = corpus.terms(links.first_name(self.sentences[0]))
@@ -255,7 +256,7 @@ class Pool:
 
 
 def _padded(text: str) -> str:
-    return f" {' '.join(links.words(text)).casefold()} "
+    return f" {' '.join(words(text)).casefold()} "
 
 
 def _shares(weights: Iterable[float]) -> Array:
