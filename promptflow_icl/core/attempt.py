@@ -75,7 +75,7 @@ class Attempt:
         """The attempt with its seed, the prompt that it sent, and a reading of each sample."""
 
         def send(fitted: Fitted) -> tuple[Attempt, Fitted, list[Reading]]:
-            seeded = replace(self, seed=self._seed(fitted.prompt))
+            seeded = self._seeded(fitted.prompt)
             parser = self._parser(fitted)
             on_growth = listener and _reporting(parser, listener)
             completions = self.sender.send(seeded._request(fitted, parser), fitted, on_growth)
@@ -138,13 +138,12 @@ class Attempt:
             tools=draft.tools,
         )
 
-    def _seed(self, prompt: Prompt) -> int | None:
-        scope = current()
+    def _seeded(self, prompt: Prompt) -> "Attempt":
         if self.seed is not None or not self.temperature:
-            return self.seed
-        if scope.seed is None:
-            return secrets.randbits(30)
-        return derived_seed(scope.seed, next(scope.draws[hash(prompt)]))
+            return self
+        if (scope := current()).seed is None:
+            return replace(self, seed=secrets.randbits(30))
+        return replace(self, seed=derived_seed(scope.seed, next(scope.draws[hash(prompt)])))
 
 
 def _reporting(parser: Parser, listener: Listener) -> Callable[[str], None] | None:

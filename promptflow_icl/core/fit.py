@@ -179,7 +179,9 @@ def _apply(
 
 def _most_tokens(prompt: Prompt, tools_text: str) -> int:
     """A token is at least a byte, so a short prompt needs no trip to the tokenizer."""
-    turns = sum(1 + len(turn.parts) for turn in prompt.messages)
+    with_parts = [turn for turn in prompt.messages if turn.parts]
+    turns = len(prompt.messages) + sum(len(turn.parts) for turn in with_parts)
     framing = _TEMPLATE_TOKENS * (1 + bool(tools_text)) + _TURN_TOKENS * turns if turns else 2
-    text = "".join([prompt.text, tools_text, *(turn.as_text() for turn in prompt.messages)])
+    texts = [turn.content for turn in prompt.messages] + [turn.as_text() for turn in with_parts]
+    text = "".join([prompt.text, tools_text, *texts])
     return len(text.encode(errors="replace")) + framing

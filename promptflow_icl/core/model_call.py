@@ -43,7 +43,7 @@ class ModelCall:
     def __init__(self, step: Step[..., Any], draft: Draft, trace: Trace) -> None:
         self.step, self.form, self.trace = step.predictor, step.predictor.form, trace
         self.inputs, self.demos = self.form.signature.prepared(draft.inputs), draft.demos
-        self.draft = replace(draft, inputs=self.inputs)
+        self.draft = draft if self.inputs is draft.inputs else replace(draft, inputs=self.inputs)
         self.lm = self._own_lm = model_for(self.step.lm)
         if intercept := current().intercept:
             self.lm = intercept(self.lm)

@@ -80,8 +80,10 @@ class Signature:
         }
         return {**inputs, **wrapped}
 
-    def prepared(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def prepared(self, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
         """A call's inputs. Turns may come as dicts and passages as text, as they do in files."""
+        if not (self.secret_inputs or self.history_inputs or self.cites):
+            return inputs
         prepared = self.with_secrets_wrapped(inputs)
         for name in (*self.history_inputs, *(self.passage_inputs if self.cites else ())):
             items = inputs.get(name) or ()

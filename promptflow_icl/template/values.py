@@ -68,12 +68,13 @@ def parts_of(value: Any) -> Iterator[Any]:
     yield value
     if isinstance(value, str | Passage | Message):  # The usual inputs, which hold only text.
         return
-    if isinstance(value, BaseModel) or dataclasses.is_dataclass(type(value)):
-        inner: Collection[Any] = [getattr(value, name) for name in _field_names(value)]
+    inner: Collection[Any] = ()
+    if isinstance(value, list | tuple | Set):
+        inner = value
     elif isinstance(value, Mapping):
         inner = value.values()
-    else:
-        inner = value if isinstance(value, list | tuple | Set) else ()
+    elif isinstance(value, BaseModel) or dataclasses.is_dataclass(type(value)):
+        inner = [getattr(value, name) for name in _field_names(value)]
     for part in inner:
         yield from parts_of(part)
 
@@ -83,7 +84,8 @@ class Masker:
 
     def __init__(self, inputs: Mapping[str, Any]) -> None:
         spellings = set()
-        for secret in (p.get_secret_value() for p in parts_of(inputs) if isinstance(p, SECRETS)):
+        parts = [part for value in inputs.values() for part in parts_of(value)]
+        for secret in (part.get_secret_value() for part in parts if isinstance(part, SECRETS)):
             text = secret.decode(errors="replace") if isinstance(secret, bytes) else str(secret)
             lines = [line.strip() for line in text.splitlines()]
             spellings |= {line for line in lines if len(line) >= _LEAST_SECRET_LINE}
