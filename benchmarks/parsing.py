@@ -14,7 +14,7 @@ from pathlib import Path
 from fuzz import FORMS, KINDS
 
 import promptflow_icl as icl
-from promptflow_icl.evaluation.hotpotqa.facts import supporting_facts
+from promptflow_icl.datasets.supporting_facts import supporting_facts
 from promptflow_icl.tabular.tables import read_table
 from promptflow_icl.template.parse import Parser
 from promptflow_icl.template.render import write_reply

@@ -142,6 +142,10 @@ add("text", str, "Answer in a word or two.",
 add("lines", str, "Write what is asked, and nothing else.",
     ("A haiku about rain.", lambda text: text.count("\n") >= 2),
     ("A Python function add(a, b).", lambda text: "return a + b" in text))
+add("grade", Literal[1, 2, 3], "Which option is a fruit?", ("1: oak, 2: iron, 3: pear", 3))
+add("optional label", TAG | None, "Tag the message, if a tag fits.",
+    ("Please add a dark mode.", "feature"), ("Good morning!", None))
+add("optional text", str | None, "Give the city, if one is named.", ("It is raining.", None))
 add("strings", list[str], "List the cities.",
     ("From Oslo we flew to Rome.", ["Oslo", "Rome"]), ("We stayed at home.", []))
 add("numbers", list[int], "List the numbers.", ("3 cats, 14 hens and 200 bees", [3, 14, 200]))

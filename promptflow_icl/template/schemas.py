@@ -33,8 +33,8 @@ def _enforced(schema: dict[str, Any]) -> dict[str, Any]:
         kept.setdefault("additionalProperties", False)
     if schema.get("format") in _FORMATS:
         kept["pattern"] = f"^{_FORMATS[schema['format']]}$"
-    elif re.fullmatch(r"\^[^\\?]*\$", schema.get("pattern", "")):
-        # Engines differ on patterns that are unanchored, look ahead, or use classes such as \d.
+    elif re.fullmatch(r"\^(?!.*\(\?).*\$", schema.get("pattern", "")):
+        # Engines differ on patterns that are unanchored, or look ahead.
         kept["pattern"] = schema["pattern"]
     return kept
 
