@@ -4,9 +4,11 @@ import json
 import os
 import shutil
 import threading
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -34,7 +36,7 @@ def naming(path: PathLike) -> Iterator[None]:
     """Report a failure to read or write inside the block as a DataError about `path`."""
     try:
         yield
-    except UnicodeDecodeError as error:
+    except UnicodeError as error:
         raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except RecursionError as error:
         raise DataError(f"{path} is nested too deeply: hundreds of levels.") from error
@@ -58,6 +60,26 @@ def read_whole(file: IO[str], path: PathLike, most: int, advice: str = "") -> st
     if size > most:
         raise DataError(f"{path} is over the limit of {most // 10**6:,} MB.{advice}")
     return "".join(parts)
+
+
+def unzip(content: bytes, suffixes: tuple[str, ...], max_megabytes: int) -> dict[str, bytes]:
+    """The parts of a zip file that end in one of `suffixes`, unless they unpack to too much."""
+    with zipfile.ZipFile(BytesIO(content)) as archive:
+        parts = [part for part in archive.infolist() if part.filename.lower().endswith(suffixes)]
+        if (size := sum(part.file_size for part in parts)) > max_megabytes * 10**6:
+            raise DataError(
+                f"too large: it unpacks to {size / 10**6:,.0f} MB, "
+                f"and the limit is {max_megabytes} MB. Split it."
+            )
+        # With a size, reading stops there even if the part is larger than the archive says.
+        return {part.filename: archive.open(part).read(part.file_size + 1) for part in parts}
+
+
+def zipped(parts: dict[str, bytes]) -> bytes:
+    with zipfile.ZipFile(content := BytesIO(), "w") as archive:
+        for name, part in parts.items():
+            archive.writestr(name, part)
+    return content.getvalue()
 
 
 @contextmanager

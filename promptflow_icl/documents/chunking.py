@@ -14,21 +14,33 @@ from typing import Any
 from zlib import crc32
 
 from promptflow_icl.documents.chunk import Chunk
+from promptflow_icl.documents.sentences import Span, sentence_spans
 from promptflow_icl.errors import DataError
 from promptflow_icl.types import Passage
 
 # Longer text is cut without counting: that keeps time linear, and some tokenizers would
 # count a megabyte without spaces as one unknown token.
 _MAX_CHARS_PER_TOKEN = 32
-_MAX_REPEATED = 10_000
+_MAX_REPEATED_CHARS = 10_000
 
-# Where text may be cut, best first. A line keeps its indentation.
+
+def _after(pattern: str) -> Callable[[str], list[int]]:
+    return lambda text: [match.end() for match in re.finditer(pattern, text)]
+
+
+def _sentence_starts(text: str) -> list[int]:
+    """Those within a line. Line ends have their own ranks, and a line keeps its indentation."""
+    spans = pairwise(sentence_spans(text))
+    return [start for (_, end), (start, _) in spans if not re.search(r"\n[ \t]", text[end:start])]
+
+
+# Where text may be cut, best first.
 _BOUNDARIES = [
-    re.compile(r"\n(?:[ \t]*+\n)++"),
-    re.compile(r"(?<![\w,])\n|\n(?![^\W\d])"),  # A line end that is not a wrap in mid-sentence.
-    re.compile(r"(?<!\b[A-Z])[.!?…][\"'”’)\]]*+\s++(?![a-z])|[。！？][”」』）]*+\s*+"),
-    re.compile(r"\n"),
-    re.compile(r"[.,;:]\s++|[，；、]"),
+    _after(r"\n(?:[ \t]*+\n)++"),
+    _after(r"(?<![\w,])\n|\n(?![^\W\d])"),  # A line end that is not a wrap in mid-sentence.
+    _sentence_starts,
+    _after(r"\n"),
+    _after(r"[.,;:]\s++|[，；、]"),
 ]
 
 
@@ -52,9 +64,12 @@ def split_passage(passage: Passage, fit: Fit) -> list[Chunk]:
 
 
 def split_with_offsets(
-    passage: Passage, fit: Fit, boundaries: Sequence[int] = ()
+    passage: Passage, fit: Fit, boundaries: Sequence[int] = (), code: Sequence[Span] = ()
 ) -> list[tuple[Passage, int]]:
-    """Each piece with its offset in the text. Cuts fall on `boundaries` wherever that is enough."""
+    """Each piece with its offset in the text. Cuts fall on `boundaries` wherever that is enough.
+
+    A cut inside one of the fenced blocks in `code` closes the fence and opens it again.
+    """
     if fit.holds(str(passage)):
         return [(passage, 0)]
     title, text, shift = _shorten(passage.title, fit), passage.text, 0
@@ -62,11 +77,12 @@ def split_with_offsets(
         # The whole title opens the text, so that all of it can still be found.
         text, shift = f"{passage.title}\n\n{text}", len(passage.title) + 2
         boundaries = [shift, *(offset + shift for offset in boundaries)]
+        code = [(start + shift, end + shift) for start, end in code]
     prefix = f"{title}: " if title else ""
-    cutter, repeated = _Cutter(text, fit, prefix), repeatable(passage.metadata)
+    cutter, repeated = _Cutter(text, fit, prefix, code), repeatable(passage.metadata)
     pieces: list[tuple[Passage, int]] = []
-    for start, end in cutter.without_scraps(cutter.spans(0, len(text), boundaries, 0)):
-        if piece := text[start:end].rstrip():
+    for start, end in cutter.join_short(cutter.spans(0, len(text), boundaries, 0)):
+        if piece := cutter.piece(start, end):
             id = f"{passage.id}#{len(pieces) + 1}" if pieces and passage.id else passage.id
             metadata = repeated if pieces else passage.metadata
             part = replace(passage, id=id, title=title, text=piece, metadata=metadata)
@@ -76,7 +92,7 @@ def split_with_offsets(
 
 def repeatable(metadata: Mapping[str, Any]) -> dict[str, Any]:
     """What may be copied into many passages: not a page's whole HTML, which nobody filters on."""
-    return {key: value for key, value in metadata.items() if len(str(value)) <= _MAX_REPEATED}
+    return {key: value for key, value in metadata.items() if len(str(value)) <= _MAX_REPEATED_CHARS}
 
 
 def _shorten(title: str, fit: Fit) -> str:
@@ -92,6 +108,22 @@ class _Cutter:
     text: str
     fit: Fit
     prefix: str
+    code: Sequence[Span]
+
+    def piece(self, start: int, end: int) -> str:
+        text = self.text[start:end].rstrip()
+        opening, closing = self._open_fence(start), self._open_fence(start + len(text))
+        if (opening or closing) and not text.strip("`\n "):
+            return ""
+        return "\n".join(filter(None, [opening, text, closing]))
+
+    def _open_fence(self, offset: int) -> str:
+        """The fence of the code block that a cut at this offset divides, if there is one."""
+        index = bisect_left(self.code, (offset,)) - 1
+        if index < 0 or offset >= self.code[index][1]:
+            return ""
+        start = self.code[index][0]
+        return self.text[start : self.text.index("\n", start)]
 
     def spans(
         self, start: int, end: int, boundaries: Sequence[int], level: int
@@ -108,17 +140,16 @@ class _Cutter:
                 best = self._best_cut(cuts, ranks, first, last)
                 pending += [(best, last), (first, best)]
             elif level < len(_BOUNDARIES):
-                matches = _BOUNDARIES[level].finditer(self.text, cuts[first], cuts[last])
-                yield from self.spans(
-                    cuts[first], cuts[last], [m.end() for m in matches], level + 1
-                )
+                stretch = self.text[cuts[first] : cuts[last]]
+                finer = [cuts[first] + offset for offset in _BOUNDARIES[level](stretch)]
+                yield from self.spans(cuts[first], cuts[last], finer, level + 1)
             else:
                 yield from self._halves(cuts[first], cuts[last])
 
     def _fits(self, start: int, end: int) -> bool:
         if end - start > self.fit.max_tokens * _MAX_CHARS_PER_TOKEN:
             return False
-        return self.fit.holds(self.prefix + self.text[start:end].rstrip())
+        return self.fit.holds(self.prefix + self.piece(start, end))
 
     def _rank(self, offset: int, following: int) -> tuple[bool, int, int]:
         # A line that ends in a colon belongs with the code or list that it introduces.
@@ -127,12 +158,12 @@ class _Cutter:
         block = self.text[offset:following].strip().encode(errors="replace")
         return not introduced, crc32(block[:16]), crc32(block)
 
-    def without_scraps(self, spans: Iterator[tuple[int, int]]) -> list[tuple[int, int]]:
+    def join_short(self, spans: Iterator[tuple[int, int]]) -> list[tuple[int, int]]:
         """Join a few words, such as those before a long list, to the next span if they fit."""
         joined: list[tuple[int, int]] = []
         for start, end in spans:
-            is_scrap = joined and start - joined[-1][0] < self.fit.max_tokens // 2
-            if is_scrap and self._fits(joined[-1][0], end):
+            is_short = joined and start - joined[-1][0] < self.fit.max_tokens // 2
+            if is_short and self._fits(joined[-1][0], end):
                 start = joined.pop()[0]
             joined.append((start, end))
         return joined
@@ -140,12 +171,12 @@ class _Cutter:
     def _best_cut(
         self, cuts: list[int], ranks: list[tuple[bool, int, int]], first: int, last: int
     ) -> int:
-        """The cut of highest rank, among those that leave no scrap on either side."""
+        """The cut of highest rank, among those that leave more than a few words on each side."""
         # In characters; for English, about a quarter of a chunk.
         margin = min(self.fit.max_tokens * 5 // 4, (cuts[last] - cuts[first]) // 3) or 1
         low = bisect_left(cuts, cuts[first] + margin, first, last)
         high = bisect_right(cuts, cuts[last] - margin, first, last)
-        if low >= high:  # One long block with scraps around it: the shorter scrap stays with it.
+        if low >= high:  # One long block between short ones: the shorter stays with it.
             before, after = cuts[low - 1] - cuts[first], cuts[last] - cuts[low]
             return low - 1 if before > after else low
         top = max(ranks[low:high])

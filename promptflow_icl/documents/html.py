@@ -1,4 +1,4 @@
-"""HTML as sections of plain text. Markdown, reStructuredText and DOCX come this way too."""
+"""HTML as sections of plain text. Every format that has structure comes this way."""
 
 import re
 from collections.abc import Container
@@ -8,9 +8,11 @@ from lxml import etree
 from lxml.html import HtmlElement, HTMLParser, document_fromstring
 
 from promptflow_icl.documents.outline import MAX_HEADING, Section
+from promptflow_icl.documents.tables import make_rows_stand_alone
 from promptflow_icl.errors import DataError
 
 MAX_DEPTH = 250
+CHECK_BOXES = {False: "☐", True: "☒"}
 
 _GAPS = ["", " ", "\n", "\n\n"]
 HEADINGS = {f"h{level}": level for level in range(1, 7)}
@@ -21,8 +23,8 @@ _BLOCKS = {
     *("table", "ul", *HEADINGS),
 }
 _STRUCK = {"del", "s", "strike"}
-_MAX_COLUMN_NAME = 40
-_UNSEEN = {"head", "script", "style", "template", "svg", "iframe", "annotation"}
+# Not <head>: where <body> is left out, the parser may put the article there.
+UNSEEN = {"title", "script", "style", "template", "svg", "iframe", "annotation"}
 
 
 def parse(text: str) -> HtmlElement:
@@ -47,6 +49,26 @@ def sections(root: HtmlElement, without: Container[HtmlElement] = ()) -> list[Se
     return writer.sections
 
 
+def _number_items(ordered_list: HtmlElement) -> None:
+    number, style = 1, ordered_list.get("type", "1")
+    for index, item in enumerate(ordered_list.iterchildren("li")):
+        stated = item.get("value") or ("" if index else ordered_list.get("start", ""))
+        number = int(stated) if stated.isdecimal() and len(stated) < 10 else number
+        item.set("data-marker", item.get("data-marker") or f"{_numeral(number, style)}. ")
+        number += 1
+
+
+def _numeral(number: int, style: str) -> str:
+    """The number as a list of this HTML type shows it: 4, d, D, iv or IV."""
+    numeral = str(number)
+    if style in ("a", "A") and 0 < number <= 26:
+        numeral = chr(ord("a") + number - 1)
+    elif style in ("i", "I") and 0 < number < 40:
+        units = ["", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix"]
+        numeral = "x" * (number // 10) + units[number % 10]
+    return numeral.upper() if style.isupper() else numeral
+
+
 class _Writer:
     """Lays elements out as text: a blank line between blocks, a line for each item or row."""
 
@@ -61,7 +83,7 @@ class _Writer:
 
     def element(self, element: HtmlElement) -> None:
         tag, section = element.tag, self.sections[-1]
-        if tag in _UNSEEN or element in self.without:
+        if tag in UNSEEN or element in self.without:
             return
         if tag in HEADINGS and not self.in_heading and self.heading(element):
             return
@@ -79,12 +101,11 @@ class _Writer:
             self.gap = self.gap or " "
             self.marker += "| "
         elif tag == "table":
-            self.label_cells(element)
+            make_rows_stand_alone(element, lambda cell: self.line(cell)[0])
         elif tag == "ol":
-            start = element.get("start", "")
-            first = int(start) if start.isdecimal() and len(start) < 10 else 1
-            for number, item in enumerate(element.iterchildren("li"), first):
-                item.set("data-marker", f"{number}. ")
+            _number_items(element)
+        elif tag == "input" and element.get("type", "").lower() in ("checkbox", "radio"):
+            self.words(f" {CHECK_BOXES[element.get('checked') is not None]} ")
         elif tag == "sup" and (element.text or "").lstrip("-−").isdigit():
             self.words("^")  # Or 10<sup>6</sup> would read as 106.
         elif tag == "img" and element.getparent().tag != "a" and not self.in_heading:
@@ -132,8 +153,16 @@ class _Writer:
     def code(self, element: HtmlElement) -> None:
         for line_break in element.iter("br"):
             line_break.text = "\n"
-        self.gap = "\n\n"
-        self.write(element.text_content().rstrip().lstrip("\n"))
+        if not (code := element.text_content().rstrip().lstrip("\n")):
+            return
+        if self.cells or self.in_heading:
+            self.words(f" {code} ")
+            return
+        # A fence is longer than any run of backticks inside it.
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("```+", code))])
+        self.gap, self.marker = "\n\n", self.marker and f"{self.marker.rstrip()}\n"
+        self.write(block := f"{fence}\n{code}\n{fence}")
+        self.sections[-1].code.append((self.out.tell() - len(block), self.out.tell()))
         self.gap = "\n\n"
 
     def line(self, element: HtmlElement) -> tuple[str, Section]:
@@ -142,18 +171,6 @@ class _Writer:
         inner.in_heading = True
         inner.children(element)
         return " ".join(inner.out.getvalue().split()).rstrip("¶ "), inner.sections[0]
-
-    def label_cells(self, table: HtmlElement) -> None:
-        """Name each value's column: a table may be cut, and small models cannot count bars."""
-        header, *rows = table.xpath("tr | */tr") or [[]]
-        if len(header) < 2 or any(cell.tag != "th" for cell in header):
-            return
-        names, spans = [self.line(c)[0] for c in header], [c.get("colspan") for c in header]
-        for row in rows:
-            if row.find("td") is not None and [cell.get("colspan") for cell in row] == spans:
-                for name, cell in zip(names, row, strict=True):
-                    if 0 < len(name) <= _MAX_COLUMN_NAME and cell.text_content().strip():
-                        cell.text = f"{name}: {cell.text or ''}"
 
     def heading(self, element: HtmlElement) -> bool:
         """Open a section, unless this is a paragraph in a heading's tags."""
@@ -166,7 +183,7 @@ class _Writer:
         while previous.fragments and previous.fragments[-1][0] == self.out.tell() + 2:
             names.append(previous.fragments.pop()[1])
         self.close_section()
-        level = 0 if "docx-title" in element.classes else HEADINGS[element.tag]
+        level = HEADINGS[element.tag]
         section = Section(heading=heading, level=level, fragments=[(0, name) for name in names])
         section.hrefs = [(0, href) for _, href in marks.hrefs if not href.startswith("#")]
         self.sections.append(section)

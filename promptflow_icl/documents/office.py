@@ -1,127 +1,151 @@
-"""PDF and Word files."""
+"""What Word, PowerPoint and Excel files share: anydoc parses them, and its blocks become HTML."""
 
-import io
-import re
 import zipfile
-from contextlib import closing
-from pathlib import Path
-from typing import Any
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from html import escape
 
-import mammoth
-import pypdfium2
+import anydoc
 from lxml import etree
 
-from promptflow_icl.documents import html
-from promptflow_icl.documents.outline import Outline, Section
+from promptflow_icl.documents.html import CHECK_BOXES
 from promptflow_icl.errors import DataError
+from promptflow_icl.files import unzip
+from promptflow_icl.tabular.headers import starts_with_header
 
-MAX_PAGES = 20_000
 MAX_UNPACKED_MEGABYTES = 30
+OLD_OR_ENCRYPTED = b"\xd0\xcf\x11\xe0"
 
-_PROGRAMS_OWN_TITLE = re.compile(r"(?i)untitled|^microsoft |^powerpoint |^about:|\.[a-z]{3,4}$")
-_XML_PARTS = (".xml", ".rels")
-_WORD = {"w": "http://schemas.openxmlformats.org/wordprocessingml/2006/main"}
-_VANISH = "w:rPr/w:vanish[not(@w:val = '0' or @w:val = 'false' or @w:val = 'off')]"
-_IS_HIDDEN = etree.XPath(_VANISH, namespaces=_WORD)
-_HIDDEN_STYLES = etree.XPath(f"w:style[{_VANISH}]/@w:styleId", namespaces=_WORD)
-_STYLES_OF = etree.XPath("w:rPr/w:rStyle/@w:val | ../w:pPr/w:pStyle/@w:val", namespaces=_WORD)
-_WORD_STYLES = """
-p[style-name='Title'] => h1.docx-title:fresh
-p[style-name='Source Code'] => pre:separator('\\n')
-p[style-name='Code'] => pre:separator('\\n')
-p[style-name='HTML Preformatted'] => pre:separator('\\n')
-"""
+_LIST_TYPES = {"lower_alpha": "a", "upper_alpha": "A", "lower_roman": "i", "upper_roman": "I"}
 
 
-def read_pdf(path: Path) -> Outline:
+@contextmanager
+def reporting_damage(kind: str) -> Iterator[None]:
+    """Turn the errors of the zip file, its XML or its converter into a reason to skip it."""
     try:
-        with path.open("rb") as file, closing(pypdfium2.PdfDocument(file)) as pdf:
-            if len(pdf) > MAX_PAGES:
-                raise DataError(f"too large: the limit is {MAX_PAGES:,} pages. Split it.")
-            title = pdf.get_metadata_value("Title").strip()
-            pages = [_read_page(pdf, index) for index in range(len(pdf))]
-    except pypdfium2.PdfiumError as error:
-        if re.search("password|security", str(error), re.IGNORECASE):
-            raise DataError("encrypted. Save a copy without the password.") from error
-        raise DataError("damaged, or not a PDF.") from error
-    lost = ""
-    if scans := [str(number) for number, (_, is_scan) in enumerate(pages, 1) if is_scan]:
-        if len(scans) == len(pages) or not any(text for text, _ in pages):
-            raise DataError("scanned: its pages are pictures, not text. Run OCR on it first.")
-        which = f"page{'s' if len(scans) > 1 else ''} {', '.join(scans)}"
-        lost = f"{which}: scanned or a picture, with no text to read. Run OCR on the file."
-    words = {word for text, _ in pages for word in re.findall(r"[\w-]+", text.lower())}
-    sections = [Section(_unwrap(text, words), page=n) for n, (text, _) in enumerate(pages, 1)]
-    return Outline(sections, "" if _PROGRAMS_OWN_TITLE.search(title) else title, lost=lost)
+        yield
+    except anydoc.EncryptedError as error:
+        raise DataError("encrypted. Save a copy without the password.") from error
+    except anydoc.ResourceLimitError as error:
+        raise DataError(f"too large: {error}. Split it.") from error
+    except (anydoc.ConvertError, zipfile.BadZipFile, zlib.error, etree.Error, KeyError) as error:
+        raise DataError(f"damaged, or not {kind} ({error}).") from error
 
 
-def _read_page(pdf: Any, index: int) -> tuple[str, bool]:
-    """The page's text, and whether it is a picture with at most a stamp or page number."""
-    with closing(pdf[index]) as page:
-        if len(text := page.get_textpage().get_text_bounded().strip()) > 40:
-            return text, False
-        if not text:
-            return "", any(page.get_objects())
-        images = page.get_objects([pypdfium2.raw.FPDF_PAGEOBJ_IMAGE])
-        boxes = (image.get_bounds() for image in images)
-        area = sum((right - left) * (top - bottom) for left, bottom, right, top in boxes)
-        return text, area > page.get_width() * page.get_height() / 2
+def xml_parts(content: bytes, max_megabytes: int = MAX_UNPACKED_MEGABYTES) -> dict[str, bytes]:
+    """The file without its pictures."""
+    if content.startswith(OLD_OR_ENCRYPTED):
+        raise DataError("encrypted, or in an old format. Save it in today's, with no password.")
+    return unzip(content, (".xml", ".rels"), max_megabytes)
 
 
-def _unwrap(text: str, words: set[str]) -> str:
-    """Undo line breaks in mid-sentence. A word keeps its hyphen if `words` has it that way."""
-
-    def mend(broken: re.Match[str]) -> str:
-        hyphenated = f"{broken[1]}-{broken[2]}"
-        return hyphenated if hyphenated.lower() in words else broken[1] + broken[2]
-
-    text = "\n".join(line.rstrip() for line in text.splitlines())
-    text = re.sub(r"\b(\w*+)[\x02\ufffe](\w*)", mend, text)  # PDFium's marks for a broken word.
-    text = re.sub(r"(?<=.{20}[\u4e00-\u9fff，、])\n(?=[\u4e00-\u9fff])", "", text)
-    return re.sub(r"(?<=.{50}[\w,])\n(?=(\w))", lambda m: " " if m[1].islower() else "\n", text)
+def parse_xml(part: bytes) -> etree._Element:
+    return etree.fromstring(part, etree.XMLParser(resolve_entities=False))
 
 
-def read_docx(path: Path) -> Outline:
-    with path.open("rb") as file:
-        if file.read(4) == b"\xd0\xcf\x11\xe0":
-            raise DataError("encrypted, or an old .doc file. Save it as .docx, with no password.")
-        try:
-            _check_unpacked_size(archive := zipfile.ZipFile(file))
-            converted = mammoth.convert_to_html(
-                _without_hidden_text(archive),
-                style_map=_WORD_STYLES,
-                include_embedded_style_map=False,
-                convert_image=lambda image: [],
-            )
-        except (DataError, RecursionError, MemoryError):
-            raise
-        except Exception as error:  # A damaged file fails in the zip, the XML or the converter.
-            raise DataError(f"damaged, or not a Word file ({error}).") from error
-    return Outline(html.sections(html.parse(converted.value)))
+def document_html(document: anydoc.Document) -> str:
+    """Its blocks, then its footnotes under the numbers that the text refers to them by."""
+    writer = HtmlWriter({note.id: number for number, note in enumerate(document.notes, 1)})
+    notes = (
+        f'<li data-marker="[{number}] ">{writer.blocks(note.blocks)}</li>'
+        for number, note in enumerate(document.notes, 1)
+    )
+    return f"{writer.blocks(document.blocks)}<ul>{''.join(notes)}</ul>"
 
 
-def _without_hidden_text(archive: zipfile.ZipFile) -> io.BytesIO:
-    """A copy without pictures, and without the text that Word hides: mammoth would show it."""
-    parts = {name: archive.read(name) for name in archive.namelist() if name.endswith(_XML_PARTS)}
-    if any(b"vanish" in content for content in parts.values()):
-        parser = etree.XMLParser(resolve_entities=False)
-        roots = {name: etree.fromstring(part, parser) for name, part in parts.items() if part}
-        styles = {id_ for root in roots.values() for id_ in _HIDDEN_STYLES(root)}
-        for name, root in roots.items():
-            for run in root.findall(f".//{{{_WORD['w']}}}r"):
-                if _IS_HIDDEN(run) or not styles.isdisjoint(_STYLES_OF(run)):
-                    run.clear()
-            parts[name] = etree.tostring(root)
-    with zipfile.ZipFile(copy := io.BytesIO(), "w") as kept:
-        for name, content in parts.items():
-            kept.writestr(name, content.replace(b"<w:dstrike/>", b"<w:strike/>"))
-    return copy
+def cell_texts(table: anydoc.Table) -> list[list[str]]:
+    """Each row's text. A cell that is merged downwards is in every row that it covers."""
+    rows: list[list[str]] = []
+    for slots in table.grid:
+        rows.append(row := [])
+        for slot in slots:
+            if cell := slot.cell:
+                row.append("\n".join(plain_text(block.content) for block in cell.blocks).strip())
+            else:
+                is_below = slot.origin_col == len(row) and slot.origin_row is not None
+                row.append(rows[slot.origin_row or 0][len(row)] if is_below else "")
+    return rows
 
 
-def _check_unpacked_size(archive: zipfile.ZipFile) -> None:
-    size = sum(part.file_size for part in archive.infolist() if part.filename.endswith(_XML_PARTS))
-    if size > MAX_UNPACKED_MEGABYTES * 10**6:
-        raise DataError(
-            f"too large: it unpacks to {size / 10**6:,.0f} MB, "
-            f"and the limit is {MAX_UNPACKED_MEGABYTES} MB. Split it."
-        )
+def plain_text(inlines: list[anydoc.Inline] | None) -> str:
+    return "".join(
+        "\n" if inline.kind == "line_break" else inline.text or plain_text(inline.content)
+        for inline in inlines or ()
+    )
+
+
+class HtmlWriter:
+    def __init__(self, note_numbers: dict[str, int]) -> None:
+        self.note_numbers = note_numbers
+
+    def blocks(self, blocks: list[anydoc.Block]) -> str:
+        return "".join(map(self.block, blocks))
+
+    def block(self, block: anydoc.Block) -> str:
+        if table := block.table:
+            return self.table(table)
+        if listed := block.list:
+            tag = "ul" if listed.marker == "bullet" else "ol"
+            numbering = f'start="{listed.start}" type="{_LIST_TYPES.get(listed.marker, "1")}"'
+            return f"<{tag} {numbering}>{''.join(map(self.item, listed.items))}</{tag}>"
+        if block.kind == "heading":
+            tag = f"h{min(block.level or 1, 6)}"
+            return f'<{tag} id="{escape(block.anchor or "")}">{self.inlines(block.content)}</{tag}>'
+        if block.kind == "code_block":
+            return f"<pre>{escape(block.text or '')}</pre>"
+        inner = escape(block.text or "") + self.inlines(block.content)
+        return f"<div>{inner}{self.blocks(block.blocks or [])}</div>"
+
+    def item(self, item: anydoc.ListItem) -> str:
+        marker = f' data-marker="{escape(item.marker_label)} "' if item.marker_label else ""
+        return f"<li{marker}>{self.blocks(item.blocks)}</li>"
+
+    def table(self, table: anydoc.Table) -> str:
+        rows = [[cell for slot in slots if (cell := slot.cell)] for slots in table.grid]
+        header_rows = _count_header_rows(table, rows) if rows else 0
+        html = []
+        for index, row in enumerate(rows):
+            tag = "th" if index < header_rows else "td"
+            html.append("<tr>")
+            for cell in row:
+                spans = f'rowspan="{cell.row_span}" colspan="{cell.col_span}"'
+                html.append(f"<{tag} {spans}>{self.blocks(cell.blocks)}</{tag}>")
+        return f"<table>{''.join(html)}</table>"
+
+    def inlines(self, inlines: list[anydoc.Inline] | None) -> str:
+        return "".join(map(self.inline, inlines or ()))
+
+    def inline(self, inline: anydoc.Inline) -> str:
+        match inline.kind:
+            case "link":
+                target = inline.target
+                href = "#" * (target.kind == "anchor") + target.value if target else ""
+                return f'<a href="{escape(href)}">{self.inlines(inline.content)}</a>'
+            case "anchor":
+                return f'<a id="{escape(inline.anchor or "")}"></a>'
+            case "image":
+                return f'<img alt="{escape(inline.alt or "")}">'
+            case "note_ref":
+                return f"[{self.note_numbers.get(inline.note_id or '', '?')}]"
+            case "checkbox":
+                return f" {CHECK_BOXES[bool(inline.checked)]} "
+            case "line_break":
+                return "<br>"
+        text = escape(inline.text or "")
+        return f"<del>{text}</del>" if inline.style and inline.style.strike else text
+
+
+def _count_header_rows(table: anydoc.Table, rows: list[list[anydoc.Cell]]) -> int:
+    """anydoc takes nearly any first row for a header, even a form's first label and value."""
+
+    def is_bold(row: list[anydoc.Cell]) -> bool:
+        inlines = (i for cell in row for block in cell.blocks for i in block.content or ())
+        styles = [i.style.bold for i in inlines if i.style and (i.text or "").strip()]
+        return bool(styles) and all(styles)
+
+    bold_rows = next((index for index, row in enumerate(rows) if not is_bold(row)), 0)
+    if bold_rows:
+        return bold_rows
+    texts = cell_texts(table)
+    return int(starts_with_header(texts, likely=table.header_rows > 0 and len(texts[0]) > 2))

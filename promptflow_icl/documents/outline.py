@@ -1,5 +1,6 @@
 """A document of any format as sections of plain text, and its chunks."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -8,22 +9,28 @@ from typing import Any
 
 from promptflow_icl.documents.chunk import Chunk
 from promptflow_icl.documents.chunking import Fit, split_with_offsets
-from promptflow_icl.documents.keys import file_key, link_key
+from promptflow_icl.documents.link_keys import file_key, link_key
 from promptflow_icl.types import Passage
 
 # In characters. Every passage under a heading repeats it.
 MAX_HEADING = 500
+# What programs write where the author gave no title.
+PLACEHOLDER_TITLE = re.compile(
+    r"(?i)untitled|^microsoft (word|excel) -|powerpoint[ -]pr|^about:|^\(.*\)$|\.[a-z]{3,4}$"
+    r"|^(document|slide|presentation|book|sheet|layout|page|print|scan|title|unknown( title)?) ?\d*$"
+)
 
 
 @dataclass
 class Section:
-    """A page, or the text from one heading to the next. Offsets are into `text`."""
+    """The text up to the next heading or page. Offsets are into `text`."""
 
     text: str = ""
     heading: str = ""
     level: int = 0
     page: int | None = None
-    blocks: list[int] = field(default_factory=list)
+    blocks: list[int] = field(default_factory=list)  # Where each paragraph, list or table starts.
+    code: list[tuple[int, int]] = field(default_factory=list)  # Code blocks, with their fences.
     hrefs: list[tuple[int, str]] = field(default_factory=list)
     fragments: list[tuple[int, str]] = field(default_factory=list)
 
@@ -34,10 +41,12 @@ class Outline:
     title: str = ""
     metadata: dict[str, Any] = field(default_factory=dict)
     url: str = ""  # Where a saved page came from.
-    lost: str = ""  # What could not be read.
+    unread: list[str] = field(default_factory=list)  # Each part that could not be read, and why.
+    records: list[tuple[str, dict[str, str]]] = field(default_factory=list)  # A workbook's rows.
 
     def chunks(self, name: str, fit: Fit) -> Iterator[Chunk]:
-        title = self.title[:MAX_HEADING] or self._own_title()
+        declared = " ".join(self.title.split())[:MAX_HEADING]
+        title = declared or self._own_title()
         title = title or PurePosixPath(name).stem.replace("_", " ")
         # Links to the file, or to a heading with only subheadings, go to the next chunk.
         waiting = [file_key(name), *filter(None, [link_key(self.url, name)])]
@@ -56,7 +65,7 @@ class Outline:
                 source=name,
                 metadata=self.metadata | {key: value for key, value in place.items() if value},
             )
-            pieces = split_with_offsets(whole, fit, section.blocks)
+            pieces = split_with_offsets(whole, fit, section.blocks, section.code)
             links = [(at, key) for at, href in section.hrefs if (key := link_key(href, name))]
             anchored = keys_by_piece(pieces, [*((0, key) for key in waiting), *anchors])
             linked = keys_by_piece(pieces, links)
@@ -72,13 +81,16 @@ class Outline:
         return first.heading if is_top else ""
 
     def _with_headings(self) -> Iterator[tuple[Section, list[str], bool]]:
-        """Each section, the headings that it is under, and whether a subsection follows."""
+        """Each section, the headings that it is under, and whether more of it follows."""
         path: list[Section] = []
-        for section, following in zip(self.sections, [*self.sections[1:], None], strict=False):
-            if section.heading:
+        sections = [section for section in self.sections if section.heading or section.text]
+        for section, following in zip(sections, [*sections[1:], None], strict=False):
+            if section.heading or section.level:  # A level alone, as an untitled slide has.
                 path = [*(above for above in path if above.level < section.level), section]
-            is_parent = following is not None and following.level > section.level
-            yield section, [above.heading for above in path], is_parent
+            is_parent = following is not None and (
+                following.level > section.level or not (following.heading or following.level)
+            )
+            yield section, [above.heading for above in path if above.heading], is_parent
 
 
 def keys_by_piece(

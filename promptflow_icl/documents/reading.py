@@ -7,15 +7,20 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from promptflow_icl.documents import ocr
 from promptflow_icl.documents.chunk import Chunk, Skipped
 from promptflow_icl.documents.chunking import Fit
+from promptflow_icl.documents.records import read_dump, record_chunks
+from promptflow_icl.documents.secrets import refuse_secret_text
 from promptflow_icl.documents.sources import SourceFile, format_of
+from promptflow_icl.documents.whole_files import read_outline
 from promptflow_icl.errors import DataError, needs_extra
 from promptflow_icl.files import naming
 from promptflow_icl.tabular.records import BadRow, read_records
+from promptflow_icl.tabular.tables import read_table
 
 _VERSION = 2  # Raise it whenever the same file would give other chunks.
 _LOSSES_NAMED = 10
@@ -67,18 +72,20 @@ def read_chunks(file: SourceFile, fit: Fit, skipped: list[Skipped]) -> Iterator[
 
 
 def _read(file: SourceFile, fit: Fit, lose: BadRow) -> Iterator[Chunk]:
-    # Not at the top, which the process for a single document runs too.
-    from promptflow_icl.documents import records, whole_files
-    from promptflow_icl.tabular.tables import read_table
-
-    streamed = {"table": read_table, "records": read_records, "dump": records.read_dump}
+    streamed = {"table": read_table, "records": read_records, "dump": read_dump}
     if (kind := format_of(file.path)) in streamed:
         rows = streamed[kind](file.path, lose)
-        return _with_unique_ids(records.chunks(rows, file.name, fit, lose))
-    outline = whole_files.read_outline(file.path, kind)
-    if outline.lost:
-        lose(outline.lost)
-    return outline.chunks(file.name, fit)
+        return _with_unique_ids(record_chunks(rows, file.name, fit, lose))
+    outline = read_outline(file.path, kind)
+    texts = (f"{section.heading}\n{section.text}" for section in outline.sections)
+    for text in chain(texts, [outline.title, str(outline.metadata)]):
+        refuse_secret_text(text)
+    for problem in outline.unread:
+        lose(problem)
+    chunks = outline.chunks(file.name, fit)
+    if not outline.records:
+        return chunks
+    return _with_unique_ids(chain(chunks, record_chunks(outline.records, file.name, fit, lose)))
 
 
 def _with_unique_ids(chunks: Iterator[Chunk]) -> Iterator[Chunk]:

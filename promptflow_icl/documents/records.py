@@ -17,8 +17,9 @@ from urllib.parse import unquote
 
 from promptflow_icl.documents.chunk import Chunk
 from promptflow_icl.documents.chunking import Fit, repeatable, split_passage, split_with_offsets
-from promptflow_icl.documents.keys import wiki_key
+from promptflow_icl.documents.link_keys import wiki_key
 from promptflow_icl.documents.outline import keys_by_piece
+from promptflow_icl.documents.secrets import refuse_secret_fields, refuse_secret_text
 from promptflow_icl.errors import DataError
 from promptflow_icl.plain import SURROGATE
 from promptflow_icl.tabular.records import BadRow, column_key, json_lines
@@ -26,25 +27,32 @@ from promptflow_icl.types import Passage
 
 MAX_NESTING = 100
 
-_TEXT = (
+_TEXT_COLUMNS = (
     *("text", "content", "contents", "page_content", "body", "passage", "paragraph"),
     *("paragraph_text", "context", "abstract"),
 )
-_PROSE = (*_TEXT, "summary", "description")
-_NAME = ("headline", "subject", "name")
-_ID = ("id", "doc_id", "docid", "pid")
+_PROSE_COLUMNS = (*_TEXT_COLUMNS, "summary", "description")
+_TITLE_COLUMNS = ("headline", "subject", "name")
+_ID_COLUMNS = ("id", "doc_id", "docid", "pid")
 _HREF = re.compile(r'<a href="([^"]*)"')
-_LABEL_CHARS = 200
+_MAX_FILTER_CHARS = 200
 
 
-def chunks(rows: Iterable[tuple[str, Any]], name: str, fit: Fit, lose: BadRow) -> Iterator[Chunk]:
+def record_chunks(
+    rows: Iterable[tuple[str, Any]], name: str, fit: Fit, lose: BadRow
+) -> Iterator[Chunk]:
     records = ((place, record) for place, row in rows for record in _unwrap(row))
     for number, (place, record) in enumerate(records, 1):
         try:
             fields = record if isinstance(record, dict) else {"text": record}
-            yield from _record_chunks(fields, name, number, fit)
+            fields = json_safe({k: v for k, v in fields.items() if not k.startswith("charoffset")})
+            refuse_secret_text(str(fields))
+            found = _chunks_of(fields, name, number, fit)
         except DataError as error:
             lose(f"{place}: {error}")
+        else:
+            refuse_secret_fields(fields)
+            yield from found
 
 
 def read_dump(path: Path, lose: BadRow) -> Iterator[tuple[str, Any]]:
@@ -63,7 +71,7 @@ def read_dump(path: Path, lose: BadRow) -> Iterator[tuple[str, Any]]:
 
 
 def _dump_part(packed: IO[bytes], name: str, lose: BadRow) -> Iterator[tuple[str, Any]]:
-    with bz2.open(packed, "rt", encoding="utf-8", errors="surrogateescape") as file:
+    with bz2.open(packed, "rt", encoding="utf-8") as file:
         for place, record in json_lines(file, lambda problem: lose(f"{name}, {problem}")):
             yield f"{name}, {place}", record
 
@@ -89,7 +97,7 @@ def json_safe(value: Any, depth: int = 0) -> Any:
 
 def _column(fields: dict[str, Any], names: tuple[str, ...]) -> str | None:
     """The first of `names` that holds a value, else that is there, in the record's spelling."""
-    present = _spellings(tuple(fields), names)
+    present = _matching_keys(tuple(fields), names)
     for key in present:
         if fields[key] not in (None, ""):
             return key
@@ -97,20 +105,20 @@ def _column(fields: dict[str, Any], names: tuple[str, ...]) -> str | None:
 
 
 @lru_cache(maxsize=32)
-def _spellings(keys: tuple[str, ...], names: tuple[str, ...]) -> list[str]:
+def _matching_keys(keys: tuple[str, ...], names: tuple[str, ...]) -> list[str]:
     return [key for name in names for key in keys if column_key(key) == name]
 
 
 def _unwrap(row: Any) -> Iterator[Any]:
     """The records inside {"data": [...]}, a SQuAD article or an {id: record} map; else the row."""
-    if not isinstance(row, dict) or _column(row, _TEXT):
+    if not isinstance(row, dict) or _column(row, _TEXT_COLUMNS):
         yield row
         return
     values = list(row.values())
     lists = [key for key, value in row.items() if isinstance(value, list) and value]
     inner: list[Any] = row[lists[0]] if len(lists) == 1 else [None]
     if all(isinstance(item, dict) for item in inner) and (
-        _column(inner[0], (*_TEXT, "paragraphs")) or len(row) == 1
+        _column(inner[0], (*_TEXT_COLUMNS, "paragraphs")) or len(row) == 1
     ):
         shared = repeatable({key: value for key, value in row.items() if key != lists[0]})
         if lists == ["paragraphs"] and isinstance(shared.get("title"), str):
@@ -118,26 +126,34 @@ def _unwrap(row: Any) -> Iterator[Any]:
         for item in inner:
             # SQuAD's questions and answers are labels, which must not be found by a search.
             yield from _unwrap({key: v for key, v in (shared | item).items() if key != "qas"})
-    elif values and all(isinstance(value, dict) and _column(value, _TEXT) for value in values):
+    elif values and all(
+        isinstance(value, dict) and _column(value, _TEXT_COLUMNS) for value in values
+    ):
         yield from ({"id": key} | value for key, value in row.items())
     else:
         yield row
 
 
-def _record_chunks(record: dict[str, Any], name: str, number: int, fit: Fit) -> list[Chunk]:
-    fields = json_safe({k: v for k, v in record.items() if not k.startswith("charoffset")})
-    id, title, text = (fields.pop(_column(fields, n), None) for n in (_ID, ("title",), _TEXT))
+def _chunks_of(record: dict[str, Any], name: str, number: int, fit: Fit) -> list[Chunk]:
+    fields: Any = dict(record)
+    id, title, text = (
+        fields.pop(_column(fields, n), None) for n in (_ID_COLUMNS, ("title",), _TEXT_COLUMNS)
+    )
     if isinstance(id, float) and id.is_integer():
         id = int(id)  # As pandas saves a column of numbers that has a gap.
     if isinstance(text, str):
         # A paper's abstract is searched with its body.
-        beside = [key for key in _spellings(tuple(fields), _PROSE) if isinstance(fields[key], str)]
+        beside = [
+            key
+            for key in _matching_keys(tuple(fields), _PROSE_COLUMNS)
+            if isinstance(fields[key], str)
+        ]
         # In an FAQ the answer is content. In a data set it is a label, which stands in the text.
         if (answer := _column(fields, ("answer",))) and _as_text(fields[answer]) not in text:
-            beside += _spellings(tuple(fields), ("question", "answer"))
+            beside += _matching_keys(tuple(fields), ("question", "answer"))
         parts = (_as_text(fields[key]) for key in beside)
         text = "\n\n".join([*(part for part in parts if part not in text), text])
-        if not title and (named := _column(fields, _NAME)):
+        if not title and (named := _column(fields, _TITLE_COLUMNS)):
             title = fields[named]
     linked = fields.pop("text_with_links", None)
     if isinstance(fields.get("metadata"), dict):
@@ -154,7 +170,9 @@ def _record_chunks(record: dict[str, Any], name: str, number: int, fit: Fit) -> 
     if not passage.text.strip():
         filled = {key: shown for key, value in fields.items() if (shown := _as_text(value).strip())}
         # Short values can be filtered on. Long ones would be copied into every piece.
-        labels = {key: v for key, v in fields.items() if len(filled.get(key, "")) <= _LABEL_CHARS}
+        labels = {
+            key: v for key, v in fields.items() if len(filled.get(key, "")) <= _MAX_FILTER_CHARS
+        }
         lines = "\n".join(f"{key}: {shown}" for key, shown in filled.items())
         # A title alone stands for a record whose text column is empty, as in some BEIR sets.
         if text is None or not passage.title:

@@ -8,10 +8,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from io import BytesIO
-from pathlib import Path
+from pathlib import Path, PurePath
 from stat import S_ISDIR, S_ISLNK
 
+from promptflow_icl.documents import ocr
 from promptflow_icl.documents.chunk import Skipped
+from promptflow_icl.documents.secrets import is_named_as_secret
 from promptflow_icl.errors import DataError, needs_extra
 from promptflow_icl.files import naming, read_text
 from promptflow_icl.plain import SURROGATE
@@ -29,14 +31,25 @@ logging.getLogger("dulwich").addHandler(logging.NullHandler())
 
 _FORMATS = {
     "markdown": r".*\.(md|markdown|mdx)",
-    "text": r".*\.(txt|text)",
+    "plain_text": r".*\.(txt|text)",
     "rst": r".*\.rst",
-    "html": r".*\.(html?|xhtml)",
+    "webpage": r".*\.(html?|xhtml)",
     "pdf": r".*\.pdf",
-    "docx": r".*\.docx",
+    "picture": r".*\.(png|jpe?g|tiff?)",
+    "word": r".*\.doc[xm]",
+    "slides": r".*\.pp[ts][xm]",
+    "workbook": r".*\.xls[xm]?",
+    "epub": r".*\.epub",
+    "mail": r".*\.(eml|mbox)",
     "table": r".*\.[ct]sv(\.gz|\.bz2)?",
     "records": r".*\.(json|jsonl|ndjson)(\.gz|\.bz2)?|.*\.parquet|wiki_\d+\.bz2",
     "dump": r".*\.tar\.bz2",
+}
+_SAVE_AS = {
+    **dict.fromkeys([".doc", ".odt", ".rtf", ".pages"], ".docx"),
+    **dict.fromkeys([".ppt", ".odp"], ".pptx"),
+    **dict.fromkeys([".ods", ".xlsb", ".numbers"], ".xlsx"),
+    ".msg": ".eml",
 }
 
 
@@ -48,7 +61,7 @@ class SourceFile:
     name: str
 
 
-def format_of(path: Path) -> str:
+def format_of(path: PurePath) -> str:
     return next((f for f, p in _FORMATS.items() if re.fullmatch(p, path.name, re.I | re.S)), "")
 
 
@@ -130,9 +143,18 @@ def _is_run(settings: Path) -> bool:
 
 
 def _unreadable(path: Path) -> str:
-    if not path.is_file():
-        return "not a regular file."
-    return "" if format_of(path) else f"unsupported file type ({path.suffix or 'no suffix'})."
+    return refusal_by_name(path) if path.is_file() else "not a regular file."
+
+
+def refusal_by_name(path: PurePath) -> str:
+    """Why a file of this name is not read, or else ""."""
+    if not (kind := format_of(path)):
+        better = _SAVE_AS.get(path.suffix.lower())
+        advice = f" Save it as {better}." if better else ""
+        return f"unsupported file type ({path.suffix or 'no suffix'}).{advice}"
+    if is_named_as_secret(path.name):
+        return "its name says that it holds secrets. Rename it if it does not."
+    return f"a picture. {ocr.ADVICE}" if kind == "picture" and not ocr.languages() else ""
 
 
 class _Ignores(IgnoreFilterManager):

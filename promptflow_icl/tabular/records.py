@@ -13,7 +13,6 @@ from typing import IO, Any, TypeAlias
 
 from promptflow_icl.errors import DataError, needs_extra
 from promptflow_icl.files import MAX_FILE_BYTES, PathLike, naming, parse_json, read_whole
-from promptflow_icl.plain import SURROGATE
 
 # Told of a row that cannot be read, as "line 3: why". If it returns, reading goes on.
 BadRow: TypeAlias = Callable[[str], None]
@@ -31,7 +30,7 @@ def open_text(path: PathLike) -> IO[str]:
     """Open a plain, .gz or .bz2 file for `numbered_lines`."""
     openers: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".bz2": bz2.open}
     opener = openers.get(Path(path).suffix.lower(), open)
-    file: IO[str] = opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape")
+    file: IO[str] = opener(path, "rt", encoding="utf-8-sig")
     return file
 
 
@@ -45,14 +44,14 @@ def refuse_rows(path: PathLike) -> BadRow:
 
 
 def numbered_lines(file: IO[str], bad_row: BadRow, start: int = 1) -> Iterator[tuple[int, str]]:
-    """Each line that is UTF-8 and within the limit of a record, after its number."""
+    """Each line that is within the limit of a record, after its number."""
     for number, line in enumerate(iter(lambda: file.readline(MAX_RECORD_CHARS), ""), start):
         if len(line) == MAX_RECORD_CHARS and not line.endswith("\n"):
             bad_row(f"line {number}: over the limit of {MAX_RECORD_CHARS:,} characters.")
             while line and not line.endswith("\n"):
                 line = file.readline(MAX_RECORD_CHARS)
-        elif (number == 1 and "\0" in line) or (not line.isascii() and SURROGATE.search(line)):
-            bad_row(f"line {number}: not UTF-8 text. Save the file as UTF-8.")
+        elif number == 1 and "\0" in line:
+            raise UnicodeError
         else:
             yield number, line
 
@@ -106,7 +105,7 @@ def _json_records(path: PathLike, bad_row: BadRow) -> Iterator[tuple[str, Any]]:
         text = read_whole(file, path, MAX_FILE_BYTES, " Save it as JSON Lines.")
     if not text.strip():
         return
-    document = parse_json(text.encode(errors="surrogateescape").decode(), path)
+    document = parse_json(text, path)
     for number, record in enumerate(document if isinstance(document, list) else [document], 1):
         yield f"record {number}", record
 

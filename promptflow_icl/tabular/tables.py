@@ -1,15 +1,14 @@
-"""Rows of a CSV, TSV or xlsx file, as people and spreadsheets save them."""
+"""Rows of a CSV or TSV file, as people and spreadsheets save them."""
 
-import csv
 import re
-import zipfile
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice, pairwise, repeat
-from typing import TypeAlias
+from importlib.util import find_spec, module_from_spec
+from itertools import chain, islice
+from typing import Any, TypeAlias
 
-from promptflow_icl.errors import DataError, needs_extra
 from promptflow_icl.files import PathLike, naming
+from promptflow_icl.tabular.headers import Row, by_name, column_names, find_header, is_padded, width
 from promptflow_icl.tabular.records import (
     MAX_RECORD_CHARS,
     BadRow,
@@ -17,14 +16,24 @@ from promptflow_icl.tabular.records import (
     open_text,
     refuse_rows,
 )
+from promptflow_icl.tabular.workbooks import read_sheet as read_sheet
 
 Line: TypeAlias = tuple[int, str]
-Row: TypeAlias = tuple[int, list[str]]
 
 _SAMPLE_LINES = 100
-_MAX_SHEET_BYTES = 500 * 10**6
 _ONE_COLUMN = "\x1f"  # A separator that text does not hold.
-_COLUMN_NAME = re.compile(r"[^\W\d][\w./()%#-]*( [\w./()%#-]+){0,3}(?<!\.)")
+
+
+def _own_csv_module() -> Any:
+    """A second instance of the standard parser, so that its field limit is not the process's."""
+    spec: Any = find_spec("_csv")
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(MAX_RECORD_CHARS)
+    return module
+
+
+_csv = _own_csv_module()
 
 
 def read_table(
@@ -32,54 +41,25 @@ def read_table(
 ) -> Iterator[tuple[str, dict[str, str]]]:
     """Each row by column name, after its place: "line 3". Streamed, and every value is text."""
     bad_row = bad_row or refuse_rows(path)
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARS))
     with naming(path), open_text(path) as file:
         # Going on without the first line would take a row for the header.
         sample = list(islice(numbered_lines(file, refuse_rows(path)), 1))
         lines = numbered_lines(file, bad_row, start=2)
         sample += islice(lines, _SAMPLE_LINES)
         separator, (header_line, header) = _layout(sample)
-        names = _column_names(header)
+        names = column_names(header)
         body = chain((line for line in sample if line[0] >= header_line), lines)
-        rows = _rows(body, separator, bad_row, _is_padded(header))
+        rows = _rows(body, separator, bad_row, is_padded(header))
         for number, cells in islice(rows, 1, None):
             if cells == ["```"]:  # The end of a table that was pasted from a chat.
                 continue
-            if _width(cells) > len(names):
+            if width(cells) > len(names):
                 bad_row(
-                    f"line {number}: {_width(cells)} values under {len(names)} column names. "
+                    f"line {number}: {width(cells)} values under {len(names)} column names. "
                     f"Put double quotes around a value that holds {separator!r}."
                 )
                 continue
-            yield f"line {number}", _by_name(names, header, cells)
-
-
-def read_sheet(path: PathLike) -> Iterator[tuple[str, dict[str, str]]]:
-    """The same for a workbook that has one sheet with a table."""
-    with needs_extra("Reading xlsx"):
-        import python_calamine
-    tables = {}
-    try:
-        with naming(path), zipfile.ZipFile(path) as archive:
-            if sum(part.file_size for part in archive.infolist()) > _MAX_SHEET_BYTES:
-                raise DataError(f"{path} unpacks to over 500 MB, the limit. Save it as CSV.")
-        with python_calamine.CalamineWorkbook.from_path(path) as book:
-            for name in book.sheet_names:
-                sheet = book.get_sheet_by_name(name, load_merged_cells=False).to_python(
-                    skip_empty_area=False
-                )
-                rows = [(n, list(map(_cell_text, cells))) for n, cells in enumerate(sheet, 1)]
-                rows = [row for row in rows if _width(row[1])]
-                if any(_width(cells) > 1 for _, cells in rows):
-                    tables[name] = rows
-    except (zipfile.BadZipFile, python_calamine.CalamineError) as error:
-        raise DataError(f"{path} is not a workbook that can be opened: {error}.") from error
-    if len(tables) > 1:
-        raise DataError(f"{path} has tables on several sheets: {', '.join(tables)}. Keep one.")
-    for rows in tables.values():
-        top, header = _header(rows[:_SAMPLE_LINES]) or rows[0]
-        names = _column_names(header)
-        yield from ((f"row {n}", _by_name(names, header, cells)) for n, cells in rows if n > top)
+            yield f"line {number}", by_name(names, header, cells)
 
 
 def separator_of(path: PathLike) -> str:
@@ -88,16 +68,6 @@ def separator_of(path: PathLike) -> str:
         return ""
     with naming(path), open_text(path) as file:
         return _layout(list(islice(numbered_lines(file, refuse_rows(path)), _SAMPLE_LINES + 1)))[0]
-
-
-def _cell_text(cell: object) -> str:
-    """A workbook stores every number as a float."""
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
-
-
-def _by_name(names: list[str], header: list[str], cells: list[str]) -> dict[str, str]:
-    columns = zip(names, header, chain(cells, repeat("")), strict=False)
-    return {name: value for name, given, value in columns if value or given.strip()}
 
 
 def _rows(
@@ -121,9 +91,9 @@ def _rows(
         feed = islice(iter(next_line, ""), 1 if len(again) > 1 else None)
         try:
             cells = next(
-                csv.reader(feed, delimiter=separator, strict=True, skipinitialspace=padded), None
+                _csv.reader(feed, delimiter=separator, strict=True, skipinitialspace=padded), None
             )
-        except csv.Error:
+        except _csv.Error:
             cells = None
         if not taken:
             return
@@ -135,7 +105,7 @@ def _rows(
             else:
                 bad_row(f'line {number}: a quote is not closed. Write "" for one inside a value.')
                 continue
-        if _width(cells):
+        if width(cells):
             full = max(full, len(cells))
             yield number, cells
 
@@ -144,11 +114,6 @@ def _are_rows(lines: list[Line], as_one: int, full: int) -> bool:
     """Whether lines that quotes join into `as_one` cells are really rows: many TSVs never quote."""
     widths = [line.count("\t") + 1 for _, line in lines if line.strip()]
     return len(widths) > 1 and min(widths) > 1 and (min(widths) >= full > 0 or as_one < full)
-
-
-def _width(cells: list[str]) -> int:
-    """The number of cells, less the empty ones at the end."""
-    return next((n for n in range(len(cells), 0, -1) if cells[n - 1].strip()), 0)
 
 
 def _layout(sample: list[Line]) -> tuple[str, Row]:
@@ -165,57 +130,6 @@ def _layout(sample: list[Line]) -> tuple[str, Row]:
 
     separator = max(separators, key=agreement)
     rows = readings[separator]
-    if agreement(separator)[0] and (header := _header(rows)):
+    if agreement(separator)[0] and (header := find_header(rows)):
         return separator, header
     return _ONE_COLUMN, next(iter(readings[_ONE_COLUMN]), (0, []))
-
-
-def _header(rows: list[Row]) -> Row | None:
-    """The first row that is no title or note. None if the rows are one column of sentences."""
-    widths = Counter(width for _, cells in rows if (width := _width(cells)) > 1)
-    if not widths:
-        return rows[0] if len(rows[0][1]) > 1 else None
-    usual = max(widths, key=lambda width: (widths[width], width))
-    for index, row in enumerate(rows):
-        if not _is_title(rows[index : index + 3], usual):
-            return row if len(rows[0][1]) > 1 or _opens_table(rows, index) else None
-    return rows[0]
-
-
-def _is_title(rows: list[Row], usual_width: int) -> bool:
-    """Whether the first of these rows is a title, by its width and how it differs from the next."""
-    cells, below = rows[0][1], rows[1][1] if len(rows) > 1 else []
-    steps = [after[0] - before[0] for before, after in pairwise(rows)] + [1, 1]
-    signs = [not _are_names(cells), steps[0] > steps[1], _is_padded(cells) > _is_padded(below)]
-    if _width(cells) < usual_width:
-        return _width(cells) == 1 or any(signs)
-    return sum(signs) >= 2 and _are_names(below)
-
-
-def _opens_table(rows: list[Row], index: int) -> bool:
-    """Whether a row below lone cells is a header under a title, and no sentence with a comma."""
-    header, below = rows[index][1], rows[index + 1 :]
-    regular = sum(len(cells) == len(header) for _, cells in below) > len(below) / 2
-    signs = [_are_names(header), not _is_padded(header), regular]
-    top_is_column_name = rows[0][1][0].strip().isidentifier() and rows[1][0] == rows[0][0] + 1
-    return all(signs) if top_is_column_name else sum(signs) >= 2
-
-
-def _are_names(cells: list[str]) -> bool:
-    return all(_COLUMN_NAME.fullmatch(cell.strip()) for cell in cells if cell.strip())
-
-
-def _is_padded(cells: list[str]) -> bool:
-    """Whether a space follows each separator, as it does the commas of a sentence."""
-    return len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
-
-
-def _column_names(header: list[str]) -> list[str]:
-    """Names without padding, none empty and none twice."""
-    names: dict[str, None] = {}
-    for position, cell in enumerate(header, 1):
-        name = cell.strip() or f"column {position}"
-        while name in names:
-            name = f"{name} {position}"
-        names[name] = None
-    return list(names)

@@ -1,5 +1,6 @@
 import pytest
 
+from promptflow_icl.documents import whole_files
 from promptflow_icl.documents.chunking import Fit
 from promptflow_icl.documents.reading import read_chunks
 from promptflow_icl.documents.sources import SourceFile
@@ -23,3 +24,24 @@ def read(tmp_path):
         return chunks
 
     return read
+
+
+@pytest.fixture
+def passages():
+    """The passages of one format's reader, without the process that guards a build."""
+
+    def passages(kind, content, name="file"):
+        outline = whole_files.read_content(content, kind)
+        return [chunk.passage for chunk in outline.chunks(name, Fit(len, 10_000))]
+
+    return passages
+
+
+@pytest.fixture
+def text(passages):
+    return lambda kind, content: "\n\n".join(passage.text for passage in passages(kind, content))
+
+
+@pytest.fixture
+def without_ocr(monkeypatch, tmp_path):
+    monkeypatch.setenv("TESSDATA_PREFIX", str(tmp_path / "no-models"))

@@ -102,7 +102,6 @@ def test_the_wikipedia_dump_is_read_as_downloaded(read):
     ("bad", "reason"),
     [
         (b'{"text": "cut\n', "not valid JSON"),
-        (b'{"text": "caf\xe9"}\n', "not UTF-8"),
         (b'{"text": ""}\n', "it holds no text"),
         (b'{"a":' * 200 + b"1" + b"}" * 200 + b"\n", "nested too deeply"),
         (b'{"a":' * 1500 + b"1" + b"}" * 1500 + b"\n", "nested too deeply"),

@@ -99,7 +99,7 @@ def test_a_folder_whose_files_are_all_ignored_says_so(tmp_path):
 
 
 def test_links_devices_and_unknown_types_are_not_read(tmp_path):
-    make(tmp_path, "private.md", "docs/a.md", "docs/.hidden.md", "docs/photo.png")
+    make(tmp_path, "private.md", "docs/a.md", "docs/.hidden.md", "docs/photo.raw")
     docs = tmp_path / "docs"
     links = {"out.md": "../private.md", "up": "..", "h.md": ".hidden.md", "again.md": "a.md"}
     for name, target in {**links, "loop": ".", "self.md": "self.md"}.items():
@@ -109,7 +109,7 @@ def test_links_devices_and_unknown_types_are_not_read(tmp_path):
     assert [file.name for file in files] == ["a.md"]
     assert [(entry.source, entry.reason.split(" ", 2)[1]) for entry in skipped] == [
         ("out.md", "link"),
-        ("photo.png", "file"),
+        ("photo.raw", "file"),
         ("pipe.txt", "a"),
         ("up", "link"),
     ]

@@ -1,3 +1,4 @@
+import csv
 import gzip
 
 import pytest
@@ -80,8 +81,10 @@ def test_short_rows_and_repeated_or_missing_names_lose_nothing(rows):
     ]
 
 
-def test_a_long_value_is_read(rows):
+def test_a_long_value_is_read_and_the_process_keeps_its_own_limit(rows):
     assert rows(f"id,text\n1,{'x' * 200_000}\n") == [{"id": "1", "text": "x" * 200_000}]
+    with pytest.raises(csv.Error, match="field limit"):
+        next(csv.reader(["x" * 200_000]))
 
 
 @pytest.mark.parametrize(
@@ -89,7 +92,6 @@ def test_a_long_value_is_read(rows):
     [
         (b"2,one, two", "line 3: 3 values under 2 column names"),
         (b'2,"never closed', "line 3: a quote is not closed"),
-        (b"2,caf\xe9", "line 3: not UTF-8"),
     ],
 )
 def test_a_bad_row_is_named_and_costs_no_other(rows, bad, message):
@@ -108,5 +110,20 @@ def test_unquoted_commas_in_every_row_do_not_turn_the_header_into_a_title(rows):
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le"])
 def test_another_encoding_is_refused(rows, encoding):
-    with pytest.raises(DataError, match="Save the file as UTF-8"):
+    with pytest.raises(DataError, match="Save it as UTF-8"):
         rows("a,b\n1,2\n".encode(encoding), print)
+
+
+@pytest.mark.parametrize("gap", ["", "\n"])
+@pytest.mark.parametrize(
+    ("header", "body"),
+    [
+        ("Item,Cost (£),", "Rope,4,new\nTar,7,old"),
+        ("Item,In stock?,", "Rope,yes,new\nTar,no,old"),
+        ("Item,2025,2026", "Rope,4,5\nTar,7,8"),
+        ("Item,2025,2026", "Rope,low,high\nTar,low,low"),
+        ("Item,1,2", "Rope,4,5\nTar,7,8"),
+    ],
+)
+def test_a_header_is_not_taken_for_a_title(rows, header, gap, body):
+    assert [row["Item"] for row in rows(f"{header}\n{gap}{body}\n")] == ["Rope", "Tar"]

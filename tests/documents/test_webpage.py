@@ -9,8 +9,8 @@ LINKS = "<a href='a'>Home</a> <a href='b'>Shop</a> <a href='c'>Blog</a>"
 @pytest.mark.parametrize(
     "body",
     [
-        f"<p>Sign in</p><main>{ARTICLE}<nav>Next</nav></main><p>Legal</p>",
-        f"<p>Sign in</p><article>{ARTICLE}</article>",
+        f"<div><a href='in'>Sign in</a></div><main>{ARTICLE}<nav>Next</nav></main>",
+        f"<article>{ARTICLE}</article><ul class='menu'>{LINKS}</ul>",
         f"<header>Site</header>{ARTICLE}<aside>{LINKS}</aside><footer>Legal</footer>",
         f"<div>{LINKS}</div>{ARTICLE}<div class='cookie-banner'>Accept</div>",
         f"<div class='sidebar'><form>{ARTICLE}</form></div><script>alert(1)</script>",
@@ -65,3 +65,57 @@ def test_each_piece_of_a_long_table_names_its_columns(read):
     rows = "".join(f"<tr><td>plan{n}<td>{n}<td>{10 * n}" for n in range(99))
     *_, last = read("a.html", f"<table><tr><th>Plan<th>Monthly<th>Yearly{rows}</table>")
     assert last.passage.text.endswith("Plan: plan98 | Monthly: 98 | Yearly: 980")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "<article>{article}</article><div>{kept}</div>",
+        "<main>{article}</main><main>{kept}</main>",
+        "<main>{article}</main><section>{kept}</section>",
+        "{article}<div class='menu'>{kept}</div>",
+        "{article}<div id='sidebar'>{kept}</div>",
+        "{article}<aside>{kept} <a href='a'>Map</a></aside>",
+        "<nav><a href='a'>Home</a>{article}{kept}",
+    ],
+)
+def test_text_that_may_be_content_is_kept(text, body):
+    page = body.format(article=ARTICLE, kept="Green tea is 3 euros.")
+    assert "warm cup.\n\nGreen tea is 3 euros." in text("webpage", page.encode())
+
+
+@pytest.mark.parametrize(
+    ("charset", "encoding"),
+    [
+        ("iso-8859-1", "utf-8-sig"),
+        ("iso-8859-1", "utf-8"),
+        ("shift_jis", "utf-8"),
+        ("iso-8859-1", "cp1252"),
+        ("utf-8", "utf-16"),
+    ],
+)
+def test_a_page_is_read_in_the_encoding_that_it_was_saved_in(text, charset, encoding):
+    page = f"<meta charset={charset}><p>“Café” for 3 €"
+    assert text("webpage", page.encode(encoding)) == "“Café” for 3 €"
+
+
+def test_an_encoding_that_nothing_states_is_not_guessed(read):
+    with pytest.raises(DataError, match="Save it as UTF-8"):
+        read("a.html", "<p>Чай стоит три евро".encode("cp1251"))
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        "<title>Tides | Port</title><main><h4>News</h4><h1>Tides</h1><p>High at six.",
+        "<h4>News</h4><h1>Tides</h1><p>High at six.",
+        "<title>Tides</title><p>High at six.",
+    ],
+)
+def test_a_page_s_own_title_goes_before_its_file_s_name(passages, page):
+    assert str(passages("webpage", page.encode())[-1]) == "Tides: High at six."
+
+
+def test_lists_and_check_boxes_read_as_they_are_shown(text):
+    page = b"<ol type=I start=3><li><input type=checkbox checked>A<li value=9><input type=radio>B"
+    assert text("webpage", page) == "III. ☒ A\nIX. ☐ B"

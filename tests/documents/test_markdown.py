@@ -42,7 +42,7 @@ def test_markdown_loses_its_marks_and_none_of_its_words(read, source, expected):
 def test_a_code_block_that_fits_stays_whole(read):
     code = "def f(max_size):\n    # No heading\n\n    return a<b and *rest*"
     chunks = read("a.md", f"{'word ' * 12}\n\n```py\n{code}\n```\n\n{'word ' * 12}", limit=20)
-    assert code in [chunk.passage.text for chunk in chunks]
+    assert f"```\n{code}\n```" in [chunk.passage.text for chunk in chunks]
 
 
 def test_links_meet_the_chunk_that_they_point_at(read):
@@ -63,54 +63,70 @@ def test_deep_markdown_is_refused_not_cut_off(read):
         read("a.md", ">" * 500 + " lost")
 
 
-def test_sphinx_roles_and_directives_keep_their_text(read):
-    source = (
-        "Guide\n=====\n\nCall :func:`~pkg.open`, see :doc:`the API <api>`.\n\nUsage\n----\n\n"
-        ".. code-block:: python\n   :caption: demo\n\n   if x:\n       y()\n\n"
-        ".. py:function:: connect(url)\n\n   Opens a :class:`Link`.\n\n   :param url: Where to.\n\n"
-        ".. note:: Careful.\n"
-    )
-    first, second = read("g.rst", source)
-    assert (str(first.passage), first.links) == (
-        "Guide: Call pkg.open, see the API.",
-        ("file:api",),
-    )
-    assert str(second.passage) == (
-        "Guide > Usage: if x:\n    y()\n\npy:function: connect(url)\n\nOpens a Link.\n\n"
-        "param url: Where to.\n\nNote: Careful."
-    )
+@pytest.mark.parametrize(
+    "opening",
+    [
+        "<script> tags load code.",
+        "<script>",
+        "<style> comes first.",
+        "<!-- check this",
+        "<div><!-- check this</div>",
+        "<textarea> holds lines.",
+        "<title> names a page.",
+        "<svg> draws.",
+        "<?php opens code",
+    ],
+)
+def test_a_tag_that_is_never_closed_hides_nothing(passages, opening):
+    first, last = passages("markdown", f"{opening}\n\n## Later\n\nThe end. <!-- aside -->".encode())
+    assert first.text == opening.removeprefix("<div>").removesuffix("</div>")
+    assert str(last) == "file > Later: The end."
 
 
-def test_rst_includes_no_file_and_no_raw_markup(read, tmp_path):
-    (secret := tmp_path / "secret.txt").write_text("HIDDEN")
-    source = (
-        f"Open.\n\n.. include:: {secret}\n\n.. raw:: html\n\n   <b>HIDDEN</b>\n\n"
-        f".. csv-table::\n   :file: {secret}\n\n.. literalinclude:: {secret}\n"
-    )
-    [chunk] = read("a.rst", source)
-    assert chunk.passage.text.startswith("Open.") and "HIDDEN" not in chunk.passage.text
+def test_a_sentence_about_a_tag_is_not_closed_by_a_later_one(text):
+    source = b"<script> tags load code.\n\nThey block.\n\nEnd one with `</script>`."
+    assert text("markdown", source) == source.decode().replace("`", "")
 
 
-def test_the_last_line_of_a_long_text_file_is_kept(read):
-    chunks = read("a.TXT", "\ufeff" + "Some filler words.\r\n" * 500 + "The key is 42.")
-    assert chunks[0].passage.text.startswith("Some") and chunks[-1].passage.text.endswith("is 42.")
+def test_closed_comments_and_scripts_are_left_out(text):
+    source = b"A\n\n<!-- one\n\ntwo -->\n\n<script>\nlet a;\n\nlet b;\n</script>\n\nB"
+    assert text("markdown", source) == "A\n\nB"
+
+
+@pytest.mark.parametrize("note", ["Ibid.", "https://example.org/a", 'Smith "Tides"', "A long one."])
+def test_a_footnote_is_kept_however_short(text, note):
+    source = f"It floods.[^a]\n\n[^a]: {note}"
+    assert text("markdown", source.encode()) == source
+
+
+def test_toml_front_matter_is_metadata(passages):
+    source = b'+++\ntitle = "Tides"\nversion = 2.10\ntags = ["sea"]\nday = 2024-05-01\n+++\nText'
+    [passage] = passages("markdown", source)
+    assert str(passage) == "Tides: Text"
+    assert passage.metadata == {"version": "2.10", "tags": ["sea"], "day": "2024-05-01"}
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "reason"),
+    ("written", "value"),
     [
-        *(
-            (f"a.{suffix}", " \n", "^empty")
-            for suffix in ("md", "txt", "rst", "html", "csv", "json")
-        ),
-        ("a.txt", b"caf\xe9", "^not UTF-8"),
-        ("a.txt", "text".encode("utf-16-le"), "^not UTF-8"),
-        ("a.rst", "x" * 10_001, "10,000 characters"),
-        pytest.param("a.rst", "x\n" * 1_100_000, "^too large: 2.2 MB.* 2 MB", id="large"),
-        ("gone.md", None, "^No such file"),
+        *((text, text) for text in ("3.10", "01234", "NO", "off", "12:30", "1_000", "0x1F")),
+        *[("3.1", 3.1), ("-7", -7), ("true", True), ("[3.9, 3.10]", [3.9, "3.10"])],
     ],
-    ids=lambda value: str(value)[:20],
 )
-def test_an_unreadable_file_gives_its_reason(read, name, content, reason):
-    with pytest.raises(DataError, match=reason):
-        read(name, content)
+def test_a_front_matter_value_is_never_respelt(passages, written, value):
+    [passage] = passages("markdown", f"---\nkey: {written}\n---\nText".encode())
+    assert passage.metadata == {"key": value}
+
+
+@pytest.mark.parametrize("limit", range(14, 40, 5))
+def test_each_piece_of_a_long_code_block_is_fenced(read, limit):
+    code = [f"    step_{n} = run({n})" for n in range(40)]
+    chunks = read("a.md", "\n".join(["~~~", *code, "~~~", "", "Done."]), limit=limit)
+    pieces = [chunk.passage.text.removesuffix("Done.").strip("\n").split("\n") for chunk in chunks]
+    pieces = [piece for piece in pieces if piece != [""]]
+    assert all(piece[0] == piece[-1] == "```" for piece in pieces)
+    assert [line for piece in pieces for line in piece[1:-1]] == code
+
+
+def test_code_that_holds_a_fence_gets_a_longer_one(text):
+    assert text("markdown", b"~~~\n```\nx\n```\n~~~") == "````\n```\nx\n```\n````"
