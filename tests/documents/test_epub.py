@@ -9,7 +9,7 @@ PARTS = {
     '<item id="a" href="text/a.xhtml"/><item id="b" href="text/b%202.xhtml"/>'
     '<spine><itemref idref="b"/><itemref idref="a"/></spine></package>',
     "book/text/b 2.xhtml": "<html><head><title/><script src='s'/></head><h1>Storm</h1><p>It blew.",
-    "book/text/a.xhtml": "<html><body><nav>Contents</nav><p>Voilà: 10<sup>3</sup> miles.</p></body>",
+    "book/text/a.xhtml": "<body><nav>Contents</nav><p>Voilà: 10<sup>3</sup> miles.</p></body>",
 }
 
 

@@ -22,10 +22,11 @@ def pptx(*slides, notes="", without=""):
     """The slides' files are numbered backwards, as after moving them. The last has the notes."""
     names = [f"slides/slide{len(slides) - n}.xml" for n in range(len(slides))]
     ids = "".join(f'<p:sldId id="{256 + n}" r:id="s{n}"/>' for n in range(len(slides)))
+    order = f"<p:sldIdLst>{ids}</p:sldIdLst>"
     links = ((f"s{n}", "slide", name) for n, name in enumerate(names))
     parts = {
         "_rels/.rels": relationships(("main", "officeDocument", "ppt/presentation.xml")),
-        "ppt/presentation.xml": f"<p:presentation {NAMES}><p:sldIdLst>{ids}</p:sldIdLst></p:presentation>",
+        "ppt/presentation.xml": f"<p:presentation {NAMES}>{order}</p:presentation>",
         "ppt/_rels/presentation.xml.rels": relationships(*links),
         "ppt/slides/_rels/slide1.xml.rels": relationships(("n", "notesSlide", "../notes.xml")),
         "ppt/notes.xml": slide(shape(notes, "body"), "notes"),
