@@ -5,13 +5,21 @@ python benchmarks/recipes.py SPEC [--record tests/recipes-replies.json]
 
 import argparse
 import json
+import os
 import re
 import runpy
 import tempfile
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import asdict
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 import promptflow_icl as icl
 
@@ -31,16 +39,49 @@ class Recorder:
         return future
 
 
+@contextmanager
+def collector() -> Iterator[tuple[str, list[Any]]]:
+    """The address of an OpenTelemetry collector on loopback, and the spans that it has got."""
+    spans: list[Any] = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            body = self.rfile.read(int(self.headers["content-length"]))
+            for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
+                spans.extend(span for scope in resource.scope_spans for span in scope.spans)
+            self.send_response_only(200)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", spans
+        finally:
+            server.shutdown()
+
+
+def run_page(lm: icl.LM) -> list[Any]:
+    """Run every recipe, and give the spans that the last one exported."""
+    code = "\n\n".join(re.findall(r"(?s)```python\n(.*?)```", PAGE.read_text("utf-8")))
+    with tempfile.TemporaryDirectory() as folder, collector() as (url, spans):
+        (script := Path(folder, "recipes.py")).write_text(code, "utf-8")
+        icl.configure(lm)
+        try:
+            with mock.patch.dict(os.environ, OTEL_EXPORTER_OTLP_ENDPOINT=url):
+                runpy.run_path(str(script))
+        finally:
+            icl.configure(None)
+            icl.instrument(enabled=False)
+    return spans
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("lm")
     parser.add_argument("--record", type=Path)
     flags = parser.parse_args()
-    icl.configure(recorder := Recorder(icl.connect(flags.lm, timeout=1800)))
-    with tempfile.TemporaryDirectory() as folder:
-        code = "\n\n".join(re.findall(r"(?s)```python\n(.*?)```", PAGE.read_text("utf-8")))
-        (script := Path(folder, "recipes.py")).write_text(code, "utf-8")
-        runpy.run_path(str(script))
+    spans = run_page(recorder := Recorder(icl.connect(flags.lm, timeout=1800)))
+    print("The collector got:", ", ".join(span.name for span in spans))
     if flags.record:
         recorded = {
             "model": recorder.info.name,

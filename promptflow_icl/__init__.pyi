@@ -2,6 +2,7 @@
 
 from . import datasets as datasets
 from . import lab as lab
+from . import runner as runner
 from . import testing as testing
 from .answer import Answer as Answer
 from .assistant.assistant import Assistant as Assistant

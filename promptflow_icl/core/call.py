@@ -92,7 +92,7 @@ class Layers:
         finally:
             program.remember(called)
         if program.steps is None and current().states:
-            self._warn_of_unused_states({step.name for step in called})
+            self._warn_of_unused_states(set(program.called))
         return value
 
     def _warn_of_unused_states(self, called: set[str]) -> None:

@@ -10,4 +10,8 @@ Examples: TypeAlias = Iterable[Example] | Frame
 
 
 def as_pool(examples: Any) -> tuple[Example, ...]:
-    return tuple(examples)
+    if isinstance(examples, list | tuple):
+        return tuple(examples)
+    from promptflow_icl.datasets.examples import as_examples  # Its readers are slow to import.
+
+    return tuple(as_examples(examples))

@@ -1,16 +1,14 @@
 import json
 import pickle
-import threading
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 import promptflow_icl as icl
+from benchmarks.recipes import collector
 from promptflow_icl.testing import FakeLM
 from tests.helpers import answer, ask, films, prompt_of, returning, run
 
@@ -101,17 +99,8 @@ def test_a_notebook_shows_a_prompt_as_text():
 
 def exported(work, **options):
     """What a collector on loopback receives from a real exporter."""
-    bodies = []
-
-    class Collector(BaseHTTPRequestHandler):
-        def do_POST(self):
-            bodies.append(self.rfile.read(int(self.headers["content-length"])))
-            self.send_response(200)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Collector) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        exporter = OTLPSpanExporter(f"http://127.0.0.1:{server.server_port}/v1/traces")
+    with collector() as (url, spans):
+        exporter = OTLPSpanExporter(f"{url}/v1/traces")
         (provider := TracerProvider()).add_span_processor(BatchSpanProcessor(exporter))
         icl.instrument(provider, **options)
         try:
@@ -120,9 +109,7 @@ def exported(work, **options):
         finally:
             icl.instrument(enabled=False)
             provider.shutdown()
-            server.shutdown()
-    request = ExportTraceServiceRequest.FromString(body := b"".join(bodies))
-    return [s for r in request.resource_spans for own in r.scope_spans for s in own.spans], body
+    return spans, b"".join(span.SerializeToString() for span in spans)
 
 
 def lookup(name: str) -> str:

@@ -1,6 +1,8 @@
 import itertools
 import re
 
+import pandas as pd
+import polars as pl
 import pytest
 
 import promptflow_icl as icl
@@ -77,3 +79,11 @@ def test_an_examples_output_takes_the_steps_type():
     examples = [icl.Example({"question": 1}, "1,000"), icl.Example({"question": "b"}, [2, "two"])]
     prompt = str(prompt_of(icl.few_shot(examples)(returning(int)), "c", mode="completion"))
     assert "Question: 1\nAnswer: 1000\n\nQuestion: b\nAnswer: 2\n" in prompt
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_examples_may_be_a_dataframe(frame):
+    rows = frame({"Question": ["blue sky", "red wine"], "answer": ["azure", "claret"]})
+    nearest = icl.knn_demos(rows, k=1, embedder=WordEmbedder())
+    assert "Question: red wine\nAnswer:\n\nclaret" in str(prompt_of(nearest(ask), "wine"))
+    assert "azure" in str(prompt_of(icl.few_shot(rows)(ask), "wine"))
