@@ -1,4 +1,4 @@
-"""Memory of a long evaluation, and a large report in Chromium: python benchmarks/large_runs.py"""
+"""Memory of a long run and its rerun, and a large report: python benchmarks/large_runs.py"""
 
 import multiprocessing
 import resource
@@ -31,16 +31,17 @@ def peak_megabytes(count: int, folder: Path) -> float:
         return "no" if "7?" in prompt else "yes"
 
     examples = [icl.Example({"question": f"Is it {n}?"}, "yes") for n in range(count)]
-    with icl.using(lm := FakeLM(reply)):
+    with icl.using(lm := FakeLM(reply, identity="scripted")):
         icl.evaluate(answer, examples, out=folder / str(count))
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as name, sync_playwright() as playwright:
-        for count in (1000, 5000, 10_000):
+        for count in (1000, 5000):
             with multiprocessing.get_context("spawn").Pool(1) as pool:
-                print(f"{count} examples: {pool.apply(peak_megabytes, (count, Path(name))):.0f} MB")
+                first, again = (pool.apply(peak_megabytes, (count, Path(name))) for _ in range(2))
+            print(f"{count} examples: {first:.0f} MB, and {again:.0f} MB after a rerun")
         report = icl.write_report(Path(name, "5000"))
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         started = time.perf_counter()

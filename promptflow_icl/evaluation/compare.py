@@ -124,18 +124,19 @@ class Comparison(Shown):
 
 def compare(before: PathLike | Evaluation, after: PathLike | Evaluation) -> Comparison:
     """Examples are paired by their content, so the runs may have them in any order."""
-    return compare_visiting(before, after, lambda side, record: None)
+    names = ("Before", "After")
+    if not any(isinstance(run, Evaluation) for run in (before, after)):
+        names = str(before), str(after)
+    return compare_visiting(before, after, names, lambda side, record: None)
 
 
 def compare_visiting(
     before: PathLike | Evaluation,
     after: PathLike | Evaluation,
+    names: tuple[str, str],
     visit: Callable[[int, Record], None],
 ) -> Comparison:
     """`visit` is given 0 or 1 for the run, and each record with its trace, which is not kept."""
-    names = ("Before", "After")
-    if not any(isinstance(run, Evaluation) for run in (before, after)):
-        names = str(before), str(after)
     old_run, olds = _read(before, lambda record: visit(0, record))
     new_run, news = _read(after, lambda record: visit(1, record))
     metrics = _common_metrics(old_run, new_run)

@@ -114,12 +114,18 @@ def _numbered(name: str, copies: Counter[str]) -> str:
 def _settings(attempt: Attempt) -> dict[str, Any]:
     """For the reader of a report, and for `compare`. What proves a rerun the same is the replay."""
     metrics = attempt.metrics.items()
-    return {
+    settings = {
         "program": attempt.program.name,
+        "strategies": {key: _numbers_of(each) for key, each in attempt.program.keyed.items()},
         "metrics": {name: getattr(m, "__name__", type(m).__name__) for name, m in metrics},
         "metrics_that_read_the_run": [n for n, m in metrics if taken_by(m, {"run": 0}, after=2)],
         "seed": attempt.seed,
     }
+    return dict(plain(settings))
+
+
+def _numbers_of(strategy: object) -> dict[str, Any]:
+    return {name: v for name, v in vars(strategy).items() if isinstance(v, int | float)}
 
 
 def _in_memory(attempt: Attempt, tasks: list[Task], at_once: int, ray: str | None) -> Evaluation:

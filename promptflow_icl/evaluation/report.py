@@ -1,5 +1,6 @@
 """The report of a run, of two runs side by side, or of a folder of runs."""
 
+import functools
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -63,7 +64,8 @@ def report_comparison(before: Path, after: Path, path: PathLike | None) -> tuple
     read_manifest(after)
     target = Path(path or after / "comparison.html")
     with writing_page(target) as add:
-        found = compare_visiting(before, after, lambda side, record: _add_detail(add, side, record))
+        names = _short_names(before.resolve(), after.resolve())
+        found = compare_visiting(before, after, names, functools.partial(_add_detail, add))
         pairs = [[_listed(0, old), _listed(1, new)] for old, new in found.pairs]
         page = {
             "title": " → ".join(found.names),
@@ -74,6 +76,15 @@ def report_comparison(before: Path, after: Path, path: PathLike | None) -> tuple
         }
         add("page", page | row_views(pairs, list(found.gains)))
     return target, found
+
+
+def _short_names(*folders: Path) -> tuple[str, str]:
+    """Only as much of each path as tells them apart, since the page may be shared."""
+    for depth in range(1, max(len(folder.parts) for folder in folders) + 1):
+        one, other = (Path(*folder.parts[-depth:]).as_posix() for folder in folders)
+        if one != other:
+            return one, other
+    return folders[0].name, folders[1].name
 
 
 def methods_in(folder: Path) -> list[Path]:
@@ -90,8 +101,8 @@ def report_methods(folder: Path, path: PathLike | None) -> tuple[Path, dict[str,
         examples.clear()
         try:
             result = open_evaluation(method, lambda record: examples.append(record["example"]))
-        except NoRecords as error:
-            caveats.append(str(error))
+        except NoRecords:
+            caveats.append(f"{method.name} has no records yet.")
             continue
         results[method.name] = result
         if result.is_partial:

@@ -202,8 +202,8 @@ class TestInChromium:
         page.click(".row > summary")
         expect(page.locator(".gold")).to_have_text(
             [
-                "Alienfoundrank 1 for the query Who made Alien?",
-                "Heatmissedrank 2 for the query Who made Alien?",
+                "Alienfoundrank 1 for “Who made Alien?”",
+                "Heatmissedrank 2 for “Who made Alien?”",
                 "Shieldsmissedin no query's results",
             ]
         )
@@ -217,6 +217,7 @@ class TestInChromium:
         page.click(".row > summary")
         expect(page.locator(".sides > div")).to_contain_text(["Question: two", HTML])
         expect(page.locator(".sides > div").first).to_contain_text("replyA-two")
+        assert str(tmp_path.parent) not in page.content()
 
     def test_a_folder_of_methods_is_plotted_by_score_and_tokens(self, opened, tmp_path):
         evaluated("wrong", out=tmp_path / "bare")

@@ -1,9 +1,11 @@
 import contextvars
 import shutil
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import pytest
 from pydantic import BaseModel, Field
@@ -11,7 +13,7 @@ from pydantic import BaseModel, Field
 import promptflow_icl as icl
 from promptflow_icl.evaluation.replies import Replay, ReplyLog
 from promptflow_icl.testing import FakeLM
-from promptflow_icl.types import Prompt, Request, ToolResult
+from promptflow_icl.types import Prompt, Request, ToolCall, ToolResult
 from tests.evaluation.helpers import EXAMPLES, RIGHT, evaluated, files, lines
 from tests.helpers import Shelf, answer, ask, pairs, returning
 
@@ -274,3 +276,43 @@ def test_a_damaged_reply_is_asked_for_again(tmp_path):
     replies.write_text(replies.read_text().replace('"A-two"', "2"))
     result, lm = evaluated(RIGHT, out=tmp_path)
     assert (result.score, len(lm.requests)) == (100, 1)
+
+
+def test_an_agent_s_tools_run_again_and_its_model_calls_do_not(tmp_path):
+    looked_up = []
+
+    def look_up(name: str) -> str:
+        """Find a name."""
+        looked_up.append(name)
+        return f"A-{name}"
+
+    agent = icl.react([look_up])(ask)
+    evaluated(
+        [ToolCall("1", "look_up", '{"name": "one"}'), "A-one"], agent, EXAMPLES[:1], out=tmp_path
+    )
+    result, lm = evaluated([], agent, EXAMPLES[:1], out=tmp_path)
+    assert (result.score, looked_up, lm.requests) == (100, ["one", "one"], [])
+
+
+def test_calibrated_ranking_is_replayed(tmp_path):
+    def scored():
+        ranked = icl.rank(method="calibrated")(returning(Literal["A-one", "A-two"]))
+        replies = RIGHT | {"N/A": "neither"}
+        result, lm = evaluated(replies, ranked, EXAMPLES[:2], out=tmp_path, concurrency=1)
+        return result.score, len(lm.requests)
+
+    assert [scored(), scored()] == [(100, 3), (100, 0)]
+    assert not (tmp_path / "earlier").exists()
+
+
+@pytest.mark.slow
+def test_ray_s_workers_replay_replies_and_their_new_ones_are_kept(tmp_path, monkeypatch):
+    evaluated(RIGHT, examples=EXAMPLES[:3], out=tmp_path)
+    # A socket's path must be short, which pytest's own folders are not.
+    with tempfile.TemporaryDirectory() as logs:
+        monkeypatch.setenv("RAY_TMPDIR", logs)
+        on_ray, _ = evaluated("from a worker", out=tmp_path, ray="local")
+    here, lm = evaluated([], out=tmp_path)
+    predictions = [record["prediction"] for record in here.records]
+    assert predictions == ["A-one", "A-two", "A-six", "from a worker"]
+    assert (on_ray, lm.requests) == (here, [])

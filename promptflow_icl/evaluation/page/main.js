@@ -7,7 +7,7 @@ $("overview").append(make(
   "div", "",
   page.cards && withProperties(make("div", "", page.cards.map(card)), { id: "cards" }),
   page.settings && folded(dim("Settings"), make("pre", "text", page.settings)),
-  page.summary && table("summary", "", ["", ...page.sides.map(isolated), "Gain (95% interval)"], page.summary),
+  page.summary && table("summary", "", ["", "Before", "After", "Gain (95% interval)"], page.summary),
   page.verdicts?.map(verdict => make("p", "verdict", verdict)),
   page.labels && labelsView(page.labels),
 ));

@@ -49,11 +49,11 @@ function showMethods({ methods, metrics }) {
     const metric = chosen(select);
     const rows = methods.map(({ name, scores, cells }, at) => [
       make("span", "", `${at + 1}. `, isolated(name)), metric in scores ? cells[metric] : "",
-      ...["Tokens each", "Examples", "Failed"].map(heading => cells[heading]),
+      cells["Tokens each"], [cells.Examples, cells.Failed !== "0" && make("div", "wrong", `${cells.Failed} failed`)],
     ]);
     figure.replaceChildren(
       plot(methods, metric, Math.min(figure.clientWidth, 736)),
-      table("methods", "", ["Method", metric, "Tokens", "Examples", "Failed"], rows),
+      table("methods", "", ["Method", metric, "Tokens", "Examples"], rows),
     );
   }
   addEventListener("hashchange", refresh);

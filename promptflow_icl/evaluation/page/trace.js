@@ -25,7 +25,7 @@ const callView = call => make(
 );
 
 function goldView(gold) {
-  const ranks = gold.ranks.map(({ query, rank }) => make("div", "dim", `rank ${rank} for the query `, isolated(query)));
+  const ranks = gold.ranks.map(({ query, rank }) => make("div", "dim", `rank ${rank} for “`, isolated(query), "”"));
   const tag = make("span", gold.found ? "tag right" : "tag wrong", gold.found ? "found" : "missed");
   return make("div", "field gold", isolated(gold.name), tag, ranks.length ? ranks : make("div", "dim", "in no query's results"));
 }
