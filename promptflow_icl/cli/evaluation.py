@@ -32,6 +32,7 @@ from promptflow_icl.cli.targets import METRICS, load_metric, load_program
 from promptflow_icl.core.awaiting import resolved
 from promptflow_icl.core.scope import configure, configured, using, within
 from promptflow_icl.datasets.examples import load_examples
+from promptflow_icl.errors import DataError, LMUnavailable
 from promptflow_icl.evaluation import compare as comparing
 from promptflow_icl.evaluation.evaluate import evaluate
 from promptflow_icl.evaluation.metrics import Metric, check_labels, usual_metrics
@@ -41,6 +42,7 @@ from promptflow_icl.evaluation.report import (
     report_methods,
     report_run,
 )
+from promptflow_icl.evaluation.result import open_evaluation
 from promptflow_icl.types import LM
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder that --out wrote.")]
@@ -99,9 +101,10 @@ def evaluate_program(
         metrics = {name: _with_own_judge(each) for name, each in metrics.items()}
         with _also_in_threads(model), using(model, seed=seed, override=bool(lm)):
             program = optimized(program, pool, next(iter(metrics.values())), seconds, folder, seed)
-            result = evaluate(
-                program, examples, metrics, out=folder, concurrency=concurrency, ray=ray
-            )
+            with _telling_where_it_stopped(folder):
+                result = evaluate(
+                    program, examples, metrics, out=folder, concurrency=concurrency, ray=ray
+                )
     if as_json:
         print_json({**result.figures(), "out": str(folder)})
     else:
@@ -132,6 +135,18 @@ def _also_in_threads(model: LM | None) -> Iterator[None]:
         yield
     finally:
         configure(earlier)
+
+
+@contextlib.contextmanager
+def _telling_where_it_stopped(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, LMUnavailable):
+        with contextlib.suppress(DataError):
+            if (so_far := open_evaluation(folder)).is_partial:
+                done = so_far.cells()["Examples"]
+                err.print(f"Stopped at {done} examples. To go on, run it with --out {folder}")
+        raise
 
 
 def compare(

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from pydantic import SecretStr
 
-from promptflow_icl.core.scope import holding_out, tracing
+from promptflow_icl.core.scope import holding_out, within
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.trace import Run, Trace
 from promptflow_icl.errors import FATAL
@@ -51,7 +51,7 @@ class Outcome:
     replies: dict[str, Reply]
     replayed_seconds: list[float]
     unidentified_models: set[str]
-    # An error of a metric that would fail every example. It waits until the replies are saved.
+    # An error that would fail every example. It waits until the replies are saved.
     fatal: Exception | None
 
 
@@ -66,33 +66,27 @@ class Attempt:
 
     def __call__(self, task: Task) -> Outcome:
         example, replay = task.example, Replay(task.recorded or {})
+        replaying = nullcontext() if task.recorded is None else replay.intercepting()
         # Metrics have a trace of their own, so that a judge's tokens are not the program's.
         running, scoring = (Trace("", "program", {}) for _ in range(2))
-        replaying = nullcontext if task.recorded is None else replay.intercepting
         # A failure may come of a bad reply, so the replies of the part that failed are not kept.
-        run, fields, replies, fatal = None, None, {}, None
-        with holding_out(example, seed=self.seed), replaying():
+        run, replies, fatal = None, {}, None
+        with replaying, holding_out(example, seed=self.seed, path=""):
             try:
-                with tracing(running):
+                with within(trace=running):
                     run = self.program.run(**example.inputs)
                 replies = dict(replay.new)
-                with tracing(scoring):
+                with within(trace=scoring):
                     fields = self._scored(run, example)
                 replies = dict(replay.new)
-            except FATAL as error:
-                if run is None:
-                    raise
-                fatal = error
-            except Exception:
-                pass  # The traces hold the error.
-            trace = running.children[0] if running.children else running
-            if fields is None:
-                error_text = running.error or scoring.error
-                fields = self._failed(run or Run(None, trace), example) | {"error": error_text}
+            except Exception as error:
+                fatal = error if isinstance(error, FATAL) else None
+                so_far = run or Run(None, next(iter(running.children), running))
+                fields = self._failed(so_far, example, error)
+        trace = next(iter(running.children), running)
         fields |= {"usage": running.usage, "usage_by_model": running.usage_by_model}
         fields |= _non_empty(
-            gold_passages=_searches_for_gold(example, trace),
-            judge_usage=scoring.usage_by_model,
+            gold_passages=_searches_for_gold(example, trace), judge_usage=scoring.usage_by_model
         )
         if task.recorded is not None:
             judged = [child.to_json() for child in scoring.children]
@@ -101,7 +95,8 @@ class Attempt:
         secrets = self.secrets_of(example, *(part for c in calls for part in (c.inputs, c.value)))
         if secrets:
             replies = {k: r for k, r in replies.items() if redacted(plain(r), secrets) == plain(r)}
-        record = task.head | redacted(plain(fields), secrets)
+        # The head comes first in the file, and no field from `details` may replace it.
+        record = task.head | redacted(plain(fields), secrets) | task.head
         return Outcome(record, replies, replay.seconds, replay.unidentified, fatal)
 
     def secrets_of(self, example: Example, *others: Any) -> list[str]:
@@ -129,17 +124,20 @@ class Attempt:
             **self._tallies(run.value, example),
         }
 
-    def _failed(self, run: Run[Any], example: Example) -> Record:
+    def _failed(self, run: Run[Any], example: Example, error: Exception) -> Record:
         """Where only a metric failed, the run has a value, and that has been paid for."""
-        fields: Record = {}
+        details: Mapping[str, Any] = {}
         with suppress(Exception):  # The first error is the one to report.
-            fields |= self.details(run, example) if self.details else {}
+            details = self.details(run, example) if self.details else {}
         # No label is empty, whereas one may be called None.
         nothing = [] if gives_collection(self.program.declared.output) else ""
-        scores = dict.fromkeys(self.metrics, 0.0)
-        return (
-            fields | {"prediction": run.value, "scores": scores} | self._tallies(nothing, example)
-        )
+        return {
+            **details,
+            "prediction": run.value,
+            "scores": dict.fromkeys(self.metrics, 0.0),
+            "error": f"{type(error).__name__}: {error}",
+            **self._tallies(nothing, example),
+        }
 
     def _tallies(self, prediction: Any, example: Example) -> Record:
         """What pooled metrics and the report's confusion table add up."""

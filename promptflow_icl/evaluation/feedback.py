@@ -1,6 +1,6 @@
 """A score that says why."""
 
-from typing import Self, SupportsFloat
+from typing import TYPE_CHECKING, Self, SupportsFloat
 
 
 class Feedback(float):
@@ -27,3 +27,7 @@ class Feedback(float):
 
     def __str__(self) -> str:
         return str(self.score)
+
+    if TYPE_CHECKING:
+        # Without it, mypy --strict rejects `exact_match(a, b) == 1` as never true.
+        def __eq__(self, other: object) -> bool: ...

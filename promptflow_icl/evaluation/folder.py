@@ -145,8 +145,3 @@ def _differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
             yield from _differences(old.get(key), new.get(key), f"{name} {key}".strip())
     elif old != new:
         yield f"{name} was {old!s:.60}, and is now {new!s:.60}"
-
-
-def resumes(folder: Path, settings: Mapping[str, Any]) -> bool:
-    """Whether the folder holds finished work."""
-    return holds_run(folder) and any("error" not in record for record in read_run(folder))

@@ -80,12 +80,9 @@ def label_pair(prediction: Any, expected: Any) -> tuple[set[str], set[str]]:
         like = next(iter(prediction), "")
         gold = expected if isinstance(expected, _COLLECTIONS) else [expected]
         return set(map(label, prediction)), {_spelt_like(like, each) for each in gold}
-    predicted, allowed = label(prediction), expected_labels(prediction, expected)
+    predicted = label(prediction)
+    allowed = [_spelt_like(prediction, alias) for alias in aliases(prediction, expected)]
     return {predicted}, {predicted if predicted in allowed else allowed[0]}
-
-
-def expected_labels(prediction: Any, expected: Any) -> list[str]:
-    return [_spelt_like(prediction, alias) for alias in aliases(prediction, expected)]
 
 
 def _spelt_like(prediction: Any, gold: Any) -> str:

@@ -34,6 +34,7 @@ from promptflow_icl.evaluation.lines import end_last_line
 from promptflow_icl.files import append_json, naming, replacing
 from promptflow_icl.plain import digest
 
+_OWN_FILES = (RECORDS, REPLIES, "predictions.json")
 # Files that are made from the records, and would be out of date beside new ones.
 _DERIVED = ("predictions.json", "report.html", "comparison.html")
 # Which example pays for a request that several share depends on timing, so cost is not compared.
@@ -54,6 +55,8 @@ def open_run(
 
 
 class RunWriter:
+    """It starts by checking new records against the folder's, and then goes over to writing."""
+
     def __init__(self, folder: Path, settings: dict[str, Any], plan: Mapping[str, Record]) -> None:
         self.manifest = Manifest(settings, VERSION, len(plan), uuid.uuid4().hex)
         # The fingerprints of the folder's finished examples, until each is confirmed.
@@ -61,14 +64,11 @@ class RunWriter:
         self._folder = folder
         self._confirmed: set[str] = set()
         self._held_back: list[Record] = []
-        self._checking = self._has_replaced_lines = False
-        self._outdated = (folder / MANIFEST).exists() and self._read_earlier(plan)
-        if not (folder / MANIFEST).exists():
-            for name in (RECORDS, REPLIES, "predictions.json"):
-                if (folder / name).exists():
-                    raise DataError(
-                        f"{folder} holds a {name} of another kind. Choose another folder."
-                    )
+        self._needs_tidying = self._outdated = False
+        if (folder / MANIFEST).exists():
+            self._outdated = self._read_earlier(plan)
+        elif taken := [name for name in _OWN_FILES if (folder / name).exists()]:
+            raise DataError(f"{folder} holds a {taken[0]} of another kind. Choose another folder.")
         self._checking = bool(self.unconfirmed) or self._outdated
         if not self._checking:
             self._start_writing()
@@ -81,7 +81,7 @@ class RunWriter:
             inputs.add(digest(record["inputs"]))
             outdated |= plan.get(record["id"], {}).get("example") != record["example"]
             if "error" in record:
-                self._has_replaced_lines = True
+                self._needs_tidying = True
             else:
                 self.unconfirmed[record["id"]] = _fingerprint(record)
         if self.unconfirmed:
@@ -124,22 +124,23 @@ class RunWriter:
 
     def close(self) -> None:
         """Leave one line for each example."""
-        if self._has_replaced_lines and not self._checking:
+        if self._needs_tidying and not self._checking:
             self._rewrite(keep=None)
 
     def _start_writing(self) -> None:
         write_manifest(self._folder, self.manifest)
         with naming(self._folder):
             (self._folder / RECORDS).touch()
-        self._has_replaced_lines |= end_last_line(self._folder / RECORDS)
+        self._needs_tidying |= end_last_line(self._folder / RECORDS)
         self._checking = False
-        while self._held_back:
-            self.add(self._held_back.pop(0))
+        for record in self._held_back:
+            self.add(record)
+        self._held_back.clear()
 
     def _start_afresh(self) -> None:
         kept_in = self._set_aside() if self.unconfirmed else None
         self._rewrite(keep=self._confirmed)
-        self._has_replaced_lines = False
+        self._needs_tidying = False
         self.manifest = replace(self.manifest, id=uuid.uuid4().hex)
         self._start_writing()
         if kept_in:

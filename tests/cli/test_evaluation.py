@@ -19,6 +19,11 @@ def cheerful(review: str) -> str:
     print("thinking")
     return "good"
 
+def stopped(review: str) -> Literal["good", "bad"]:
+    if review == "Dull":
+        raise KeyboardInterrupt
+    return mood(review)
+
 def short(prediction, expected):
     return len(prediction) < 4
 """
@@ -134,9 +139,8 @@ def test_an_assistant_s_metric_is_refused_for_another_result(cli):
 
 def test_a_stopped_run_is_named_by_report_and_compare(cli):
     cli("eval app.py:mood --data data.csv --out runs/a")
-    cli("eval app.py:mood --data data.csv --out runs/b")
-    records = Path("runs/b/records.jsonl")
-    records.write_text("".join(records.read_text().splitlines(keepends=True)[:3]))
+    assert cli("eval app.py:stopped --data data.csv --out runs/b --concurrency 1") != 0
+    assert "Stopped at 3 of 4 examples" in cli.err
     assert cli("report runs/b --json") == 0
     assert (json.loads(cli.out)["n"], json.loads(cli.out)["planned"]) == (3, 4)
     assert "3 of 4 examples" in cli.err

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
+import pandas
 import pytest
 from pydantic import BaseModel, SecretStr
 
@@ -228,6 +229,21 @@ def test_a_secret_is_in_no_file_and_no_error(tmp_path, given):
     assert KEY in lm.prompts[0]
     assert result.first_error == "ValueError: '**********' was refused"
     assert [path.name for path in tmp_path.iterdir() if "hunter" in path.read_text()] == []
+
+
+def test_a_data_frame_goes_in_and_one_comes_out():
+    @icl.program
+    def double(error: int) -> int:
+        return 2 * error + 1 // error
+
+    large = 10**17 + 1
+    data = pandas.DataFrame({"error": [large, 0, 3], "answer": [2 * large, 0, 7]})
+    frame = icl.evaluate(double, data).to_frame()
+    assert frame["inputs.error"].tolist() == [large, 0, 3]
+    assert frame["prediction"].tolist() == [2 * large, None, 6]
+    assert frame["exact_match"].mean() == pytest.approx(1 / 3)
+    assert frame["error"].notna().tolist() == [False, True, False]
+    assert frame["feedback"][2] == "Expected 7, and got 6."
 
 
 def test_as_many_examples_run_at_once_as_the_model_takes():

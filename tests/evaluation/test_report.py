@@ -219,6 +219,18 @@ class TestInChromium:
         expect(page.locator(".sides > div").first).to_contain_text("replyA-two")
         assert str(tmp_path.parent) not in page.content()
 
+    def test_a_format_1_trace_shows_its_search_its_votes_and_its_prompt(self, opened, tmp_path):
+        old = Path(__file__).with_name("run-v1-search")
+        page = opened(icl.write_report(old, tmp_path / "old.html"))
+        page.click(".row > summary")
+        for part in (
+            "queryWho made Alien?",
+            "Passage 1: Alien",
+            "Ridley Scott ×2",
+            "Question: Who",
+        ):
+            expect(page.locator(".sides")).to_contain_text(part)
+
     def test_a_folder_of_methods_is_plotted_by_score_and_tokens(self, opened, tmp_path):
         evaluated("wrong", out=tmp_path / "bare")
         evaluated(RIGHT, icl.few_shot(pairs("zero"))(ask), out=tmp_path / "shots")
