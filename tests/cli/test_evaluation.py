@@ -68,14 +68,12 @@ def test_compare_shows_the_paired_gain_and_what_changed(cli):
     assert "[b]Fine" in cli.out
 
 
-def test_optimize_refuses_another_runs_folder_before_it_searches(cli):
+def test_optimize_runs_before_the_evaluation_and_may_be_run_again(cli):
     Path("train.csv").write_text("text,label\n" + "".join(f"joy {n},good\n" for n in range(12)))
-    cli("eval app.py:mood --data data.csv --out a")
-    assert cli("eval app.py:mood --data data.csv --out a --train train.csv --optimize 60") == 1
-    assert "made without --optimize" in cli.err
-    assert not Path("a/optimize").exists()
     for _ in range(2):
         assert cli("eval app.py:mood --data data.csv --out b --train train.csv --optimize 60") == 0
+    assert Path("b/optimize/program.json").exists()
+    assert not Path("b/earlier").exists()
 
 
 def test_compare_pairs_only_shared_examples(cli):
