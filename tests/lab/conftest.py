@@ -21,4 +21,4 @@ def copier():
         *shown, (word, _) = re.findall(r"\w+: (\w+).*\n\w+: ?(.*)", prompt)
         return dict(shown).get(word, "cat")
 
-    return icl.testing.FakeLM(reply, mode="completion", context=400)
+    return icl.testing.FakeLM(reply, mode="completion", context=400, identity="copier")
