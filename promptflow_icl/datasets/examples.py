@@ -20,9 +20,9 @@ from promptflow_icl.datasets.rows import (
     WEAK_OUTPUT,
     Rows,
     frame_rows,
-    read_decimal_commas,
     read_lists,
     read_rows,
+    respell,
 )
 from promptflow_icl.errors import DataError
 from promptflow_icl.files import PathLike
@@ -70,8 +70,7 @@ def load_examples(
     types = {column_key(n): own for n, own in step.declared.types.items()} if step else {}
     typed = {column: types.get(name) for name, column in inputs.items()}
     for column, own in (typed | {roles.get("output", ""): kind}).items():
-        if unwrap(own)[0] in (int, float):
-            read_decimal_commas(path, rows, column)
+        respell(path, rows, column, own)
     signature = step.declared if step else None
     names, used, examples = tuple(inputs), {*inputs.values(), *roles.values()}, []
     for number, (place, row) in enumerate(rows, 1):
@@ -144,8 +143,7 @@ def _gather_fields(path: PathLike, rows: Rows, step: Step[..., Any], taken: set[
         return  # A column holds the whole result.
     for name, info in fields.items() if needed <= fields.keys() else ():
         column, read = column_key(name), functools.partial(convert, annotation=info.annotation)
-        if unwrap(info.annotation)[0] in (int, float):
-            read_decimal_commas(path, rows, column)
+        respell(path, rows, column, info.annotation)
         for place, row in rows:
             cell, output = row.pop(column, None), row.setdefault("output", {})
             if name in needed or not is_blank(cell):

@@ -2,6 +2,7 @@
 
 import re
 import string
+import unicodedata
 from collections import Counter
 
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -10,7 +11,8 @@ _ALL_OR_NOTHING = ("yes", "no", "noanswer")
 
 def normalize(text: str) -> str:
     """The normal form of SQuAD and HotpotQA. It merges "-5" with "5", so it is for text only."""
-    return " ".join(re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_PUNCTUATION)).split())
+    text = unicodedata.normalize("NFC", text).lower().translate(_PUNCTUATION)
+    return " ".join(re.sub(r"\b(a|an|the)\b", " ", text).split())
 
 
 def word_overlap(prediction: str, expected: str) -> tuple[float, float]:

@@ -77,14 +77,14 @@ def index_folder(name: PathLike, passages: Iterable[Passage]) -> Path:
 def paragraph(title: Any, text: str | Sequence[str]) -> Passage:
     """A passage whose id is its content's. Given sentences, it keeps their numbering."""
     metadata: dict[str, Any] = {}
-    if not isinstance(text, str):
+    if isinstance(text, list | tuple):
         sentences, text, starts = map(str.strip, text), "", []
         for sentence in sentences:
             text += " " if text and sentence else ""
             starts.append(len(text))
             text += sentence
         metadata["sentence_starts"] = starts
-    title, text = _text(title), text.strip()
+    title, text = _text(title), _text(text)
     # `Index.where` filters by metadata, and not by id.
     key = metadata["paragraph"] = digest([title, text])
     return Passage(id=key, title=title, text=text, metadata=metadata)
@@ -102,7 +102,9 @@ def _read(
             items.append(convert({column_key(key): v for key, v in row.items()}, number))
         except KeyError as error:
             raise DataError(f"{path}, {place}: the field {error} is missing.") from error
-        except (TypeError, ValueError, AttributeError) as error:
+        except ValueError as error:
+            raise DataError(f"{path}, {place}: {error}.") from error
+        except (TypeError, AttributeError) as error:
             raise DataError(
                 f"{path}, {place} is not in the layout of HotpotQA, 2Wiki or MuSiQue: {error}."
             ) from error
@@ -112,9 +114,9 @@ def _read(
 
 
 def _question(row: dict[str, Any], number: int, by_title: Mapping[str, Passage]) -> Example:
-    text, answer = _text(row["question"]).strip(), row["answer"]
+    text, answer = _text(row["question"]), row["answer"]
     answers = [*_list(answer), *_list(row.get("answer_aliases") or [])]
-    if not text or not answers or answers[0] is None or not _text(answers[0]).strip():
+    if not text or not answers or answers[0] is None or not _text(answers[0]):
         raise ValueError("its question or its answer is empty")
     if "paragraphs" in row:
         # MuSiQue marks whole paragraphs, not sentences, and its titles repeat.
@@ -134,7 +136,7 @@ def _question(row: dict[str, Any], number: int, by_title: Mapping[str, Passage])
         "supporting_paragraphs": supporting,
         "passages": list(dict.fromkeys(title for title, _ in facts)),
     }
-    outputs = [_text(each).strip() for each in answers]
+    outputs = list(map(_text, answers))
     id_ = number if row.get("id") in (None, "") else row["id"]
     return Example({"question": text}, outputs, id=_text(id_), metadata=metadata)
 
@@ -157,4 +159,4 @@ def _text(value: Any) -> str:
         return "yes" if value else "no"
     if not isinstance(value, str | int | float):
         raise TypeError(f"{value!r:.40} is not text")
-    return str(value)
+    return str(value).strip()

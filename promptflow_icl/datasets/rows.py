@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,9 @@ from promptflow_icl.datasets.columns import is_blank
 from promptflow_icl.errors import DataError
 from promptflow_icl.files import MAX_FILE_BYTES, PathLike, naming
 from promptflow_icl.tabular.records import column_key, read_records
-from promptflow_icl.tabular.tables import read_sheet, read_table, separator_of
+from promptflow_icl.tabular.tables import read_table, separator_of
+from promptflow_icl.tabular.workbooks import read_sheet
+from promptflow_icl.template.annotations import unwrap
 from promptflow_icl.template.structures import quoted_list
 
 # Each row by its columns' keys, after its place in the file.
@@ -31,6 +34,7 @@ ROLES = {
 # These are as often a remark as the output, so they count only when no other column could be it.
 WEAK_OUTPUT = ("category", "class")
 _CONTINENTAL = re.compile(r"-?(?:[1-9]\d{0,2}(?:[.\s]\d{3})+|\d+)(?:,\d+)?")
+_NUMERIC_DATE = re.compile(r"(\d\d?)([./-])(\d\d?)\2(\d{4})")
 _GROUPED_OR_DECIMAL = re.compile(r"-?[1-9]\d{0,2}(?:,\d{3}|\.000)")
 
 
@@ -110,7 +114,32 @@ def read_lists(rows: Rows, column: str) -> None:
             row[column] = quoted_list(row[column])
 
 
-def read_decimal_commas(path: PathLike, rows: Rows, column: str) -> None:
+def respell(path: PathLike, rows: Rows, column: str, kind: Any) -> None:
+    """Rewrite a column's numbers or dates in the one spelling that their type reads."""
+    if unwrap(kind)[0] in (int, float):
+        _respell_decimal_commas(path, rows, column)
+    elif unwrap(kind)[0] is date:
+        _respell_dates(rows, column)
+
+
+def _respell_dates(rows: Rows, column: str) -> None:
+    """25/03/2024 shows that 01/02/2024 has its day first too. With points, every date has."""
+    cells = [(p, row, _NUMERIC_DATE.fullmatch(str(row.get(column)).strip())) for p, row in rows]
+    dates = [(place, row, found) for place, row, found in cells if found]
+    day_first = any(int(found[1]) > 12 or found[2] == "." for *_, found in dates)
+    month_first = any(int(found[3]) > 12 for *_, found in dates)
+    for place, row, found in dates:
+        first, second = int(found[1]), int(found[3])
+        if day_first == month_first and first != second:
+            raise DataError(
+                f"{place}: '{column}' is '{found[0]}', and its column does not show whether days "
+                "or months come first. Write the dates as YYYY-MM-DD."
+            )
+        day, month = (first, second) if day_first else (second, first)
+        row[column] = f"{found[4]}-{month:02}-{day:02}"
+
+
+def _respell_decimal_commas(path: PathLike, rows: Rows, column: str) -> None:
     """Respell a column of numbers in a file with semicolons, which comes from where 1,5 is 1.5."""
     cells = [(place, row, str(row.get(column)).strip()) for place, row in rows]
     marked = [(place, text) for place, _, text in cells if re.fullmatch(r"-?\d[\d\s]*[.,].*", text)]

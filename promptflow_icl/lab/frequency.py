@@ -21,7 +21,8 @@ from promptflow_icl.lab.task import LIMIT, SAMPLES, AnyStep, Source, Task, load_
 from promptflow_icl.lab.trials import Trial, counts, run_trials
 from promptflow_icl.progress import progress
 from promptflow_icl.tabular.records import column_key
-from promptflow_icl.tabular.tables import read_sheet, read_table
+from promptflow_icl.tabular.tables import read_table
+from promptflow_icl.tabular.workbooks import read_sheet
 from promptflow_icl.types import LM
 
 Term = tuple[str, ...]

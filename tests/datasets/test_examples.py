@@ -260,3 +260,19 @@ def test_a_dataframe_gives_what_its_file_would(library):
     unmapped = as_examples(frame)
     assert [(e.inputs, e.output) for e in unmapped][1] == ({"review_text": "a, b"}, "none")
     assert as_examples(iter(unmapped)) == unmapped
+
+
+@pytest.mark.parametrize(
+    "cells", [("25/03/2024", "01/02/2024"), ("3/25/2024", "2/1/2024"), ("2024-03-25", "1.2.2024")]
+)
+def test_a_columns_dates_show_whether_the_day_comes_first(tmp_path, cells):
+    (path := tmp_path / "a.csv").write_text("question,answer\nA,{}\nB,{}\n".format(*cells))
+    found = icl.load_examples(path, returning(date))
+    assert [example.output for example in found] == [date(2024, 3, 25), date(2024, 2, 1)]
+
+
+@pytest.mark.parametrize("cells", [("01/02/2024", "03/04/2024"), ("25/03/2024", "03/25/2024")])
+def test_dates_that_could_be_read_two_ways_are_refused(tmp_path, cells):
+    (path := tmp_path / "a.csv").write_text("question,answer\nA,{}\nB,{}\n".format(*cells))
+    with pytest.raises(icl.DataError, match=r"line 2.*whether days or months come first"):
+        icl.load_examples(path, returning(date))

@@ -109,3 +109,11 @@ def test_the_public_files_are_read(shared_data):
     assert len(load_questions(shared_data / "2wiki/dev.json")) == 200
     for question in load_questions(shared_data / "musique/dev.jsonl"):
         assert len(question.metadata["supporting_paragraphs"]) >= 2
+
+
+def test_spaces_around_titles_and_decomposed_accents_change_no_score(tmp_path):
+    row = ORIGINAL | {"answer": "cafe\u0301", "context": [[" Alien ", ["A café."]]]}
+    (path := tmp_path / "a.json").write_text(json.dumps([row]))
+    [question] = load_questions(path)
+    assert paragraph_recall(question, question.metadata["paragraphs"]) == 1
+    assert official_scores(question, "Caf\u00e9", [])["em"] == 1
