@@ -2,9 +2,11 @@ PYTHON ?= python3
 # `make run EXTRA=gpu` on a fresh clone installs FAISS for a GPU.
 EXTRA ?= cpu
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+# vLLM chooses its own torch, so `make test-gpu` empties this.
+CONSTRAINTS ?= --constraint constraints.txt
+INSTALL := $(BIN)/pip install --quiet $(CONSTRAINTS)
 
-.PHONY: run test test-full lint bench
+.PHONY: run test test-full test-gpu lint bench
 
 run: .venv/installed
 	$(BIN)/python programs/hotpotqa.py $(ARGS)
@@ -14,6 +16,12 @@ test: .venv/installed-dev
 
 test-full: .venv/installed-dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -m slow
+
+# In a fresh clone: the two builds of FAISS cannot share an environment.
+test-gpu:
+	$(MAKE) EXTRA=gpu,vllm CONSTRAINTS= .venv/installed-dev
+	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'torch finds no GPU.'"
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -m gpu
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

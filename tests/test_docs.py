@@ -16,8 +16,12 @@ def examples(page):
     return "\n\n".join(code for skipped, code in blocks if not skipped)
 
 
+# The recipes need a chat model, and test_recipes.py runs them on its recorded replies.
+RUNNABLE = [page for page in PAGES if examples(page) and page.name != "recipes.md"]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
     (tmp_path / "page.py").write_text(examples(page), "utf-8")
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
