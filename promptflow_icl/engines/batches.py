@@ -4,18 +4,16 @@ import copy
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer
 
+from promptflow_icl.engines.passes import Passes
 from promptflow_icl.engines.prefixes import States
 from promptflow_icl.engines.tree import Tree, common_length
-
-if TYPE_CHECKING:
-    from promptflow_icl.engines.network import Network
 
 _SPARE_TOKENS = 32
 
@@ -40,17 +38,17 @@ class Prefill:
 class Padded:
     """Rows of unlike length, padded on the left, that take one token each in one pass."""
 
-    def __init__(self, network: "Network", rows: Sequence[Prefill]) -> None:
-        self._network = network
+    def __init__(self, passes: Passes, rows: Sequence[Prefill]) -> None:
+        self._passes = passes
         self._cache = _padded([row.states for row in rows])
-        self._lengths = network.tensor([len(row.tokens) for row in rows])
+        self._lengths = passes.tensor([len(row.tokens) for row in rows])
 
     def step(self, tokens: Sequence[int]) -> Any:
         positions, width = self._lengths[:, None], self._cache.get_seq_length()
         self._lengths = self._lengths + 1
         mask = torch.arange(width + 1, device=positions.device) >= width - positions
         rows = [[token] for token in tokens]
-        return self._network.forward(rows, self._cache, attention_mask=mask, position_ids=positions)
+        return self._passes.forward(rows, self._cache, attention_mask=mask, position_ids=positions)
 
     def drop(self, row: int) -> None:
         """Remove a row. The last one takes its place, so only that one is copied."""
@@ -63,8 +61,8 @@ class Padded:
 class Branched:
     """The same for rows that share most of their prompt, which is kept once: see tree.py."""
 
-    def __init__(self, network: "Network", rows: Sequence[Prefill]) -> None:
-        self._network = network
+    def __init__(self, passes: Passes, rows: Sequence[Prefill]) -> None:
+        self._passes = passes
         tree = Tree([row.tokens for row in rows])
         # A row owns the end of its prompt, from where it parts with those before it.
         ends = [(rows[owner].states, count) for owner, count in Counter(tree.owners).items()]
@@ -80,7 +78,7 @@ class Branched:
         self._holds = np.hstack([self._holds, np.eye(len(tokens), dtype=bool)])
         positions = self._lengths.tolist()
         self._lengths += 1
-        logits = self._network.branch(
+        logits = self._passes.branch(
             tokens, positions, self._holds, self._cache, range(len(tokens))
         )
         return logits.cpu().numpy()
@@ -99,19 +97,27 @@ class Branched:
 
 
 class Separate:
-    """The same for recurrent and hybrid models, whose states cannot be padded: a pass a row."""
+    """The same for models whose rows would disturb one another in a batch: a pass a row."""
 
-    def __init__(self, network: "Network", rows: Sequence[Prefill]) -> None:
-        self._network = network
+    def __init__(self, passes: Passes, rows: Sequence[Prefill]) -> None:
+        self._passes = passes
         self._caches = [copy.deepcopy(row.opaque) for row in rows]
+        self._texts = [list(row.tokens) for row in rows]
 
     def step(self, tokens: Sequence[int]) -> Any:
-        pairs = zip(tokens, self._caches, strict=True)
-        return [self._network.forward([[token]], cache)[0] for token, cache in pairs]
+        return [self._extend(row, token) for row, token in enumerate(tokens)]
 
     def drop(self, row: int) -> None:
-        self._caches[row] = self._caches[-1]
-        self._caches.pop()
+        for own in (self._caches, self._texts):
+            own[row] = own[-1]
+            own.pop()
+
+    def _extend(self, row: int, token: int) -> Any:
+        text, unread = self._texts[row], [token]
+        text.append(token)
+        if len(text) - 1 == self._passes.rotary_switch:  # The keys so far no longer hold.
+            self._caches[row], unread = DynamicCache(config=self._passes.module.config), text
+        return self._passes.forward([unread], self._caches[row])[0]
 
 
 class _Layer(DynamicLayer):  # type: ignore[misc]

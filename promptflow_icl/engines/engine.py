@@ -17,8 +17,9 @@ from promptflow_icl.lm.turns import thinking_switch
 from promptflow_icl.types import ModelInfo, Prompt, Reply, Request
 
 if TYPE_CHECKING:
-    from promptflow_icl.engines.generation import Generator, Task
+    from promptflow_icl.engines.generation import Generator
     from promptflow_icl.engines.residual import ResidualStream
+    from promptflow_icl.engines.sample import Task
 
 
 class EmbeddedLM(Backend):
@@ -52,7 +53,7 @@ class EmbeddedLM(Backend):
 
     @property
     def info(self) -> ModelInfo:
-        return self._loaded().model.info
+        return self._loaded().info
 
     @property
     def provider(self) -> str:
@@ -81,7 +82,7 @@ class EmbeddedLM(Backend):
         self, request: Request, on_text: Callable[[str], None] | None = None, /
     ) -> Future[Reply]:
         try:
-            task = self._loaded().prepare(request, on_text, self._thinking, self._timeout)
+            task = self._loaded().prepare(request, on_text, self._timeout)
         except Error as error:
             failed: Future[Reply] = Future()
             failed.set_exception(error)
@@ -117,5 +118,5 @@ class EmbeddedLM(Backend):
                     from promptflow_icl.engines.model import load
 
                     model = load(self._name, self._device, self._mode, self._precision)
-                    self._generator = Generator(model)
+                    self._generator = Generator(model, self._thinking)
             return self._generator

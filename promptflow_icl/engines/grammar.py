@@ -36,8 +36,11 @@ class Grammars:
         self.vocabulary = vocabulary
         self.closers: list[int] = []
 
-    def compile(self, constraint: Constraint) -> Any:
-        matcher = llguidance.LLMatcher(self.tokenizer, _grammar(constraint), log_level=0)
+    def compile(self, constraint: Constraint, after_thought: bool) -> Any:
+        # The natural first token of a value mostly begins with a space; after a thought, a break.
+        lead = r"/\n{1,2}/" if after_thought else '" "'
+        grammar = f"start: body | {lead} body\nbody: {_rule(constraint)}"
+        matcher = llguidance.LLMatcher(self.tokenizer, grammar, log_level=0)
         if matcher.is_error():
             raise LMError(f"The output's constraint cannot be compiled: {matcher.get_error()}")
         return matcher
@@ -114,12 +117,9 @@ class _Pieces:
         return tokens
 
 
-def _grammar(constraint: Constraint) -> str:
+def _rule(constraint: Constraint) -> str:
     if constraint.json is not None:
-        body = "%json " + json.dumps({**constraint.json, "x-guidance": _JSON_STYLE})
-    elif constraint.choice is not None:
-        body = " | ".join(json.dumps(choice, ensure_ascii=False) for choice in constraint.choice)
-    else:
-        body = f"/{llguidance.regex_to_lark(constraint.regex or '', '')}/"
-    # The natural first token of a value mostly begins with a space.
-    return f'start: body | " " body\nbody: {body}'
+        return "%json " + json.dumps({**constraint.json, "x-guidance": _JSON_STYLE})
+    if constraint.choice is not None:
+        return " | ".join(json.dumps(choice, ensure_ascii=False) for choice in constraint.choice)
+    return f"/{llguidance.regex_to_lark(constraint.regex or '', '')}/"

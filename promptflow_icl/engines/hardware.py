@@ -1,41 +1,32 @@
-"""Where a torch model runs, in which precision, and how it is laid out for speed."""
+"""Where a torch model runs, and in which precision."""
 
-import logging
 import os
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
+from promptflow_icl.engines.internals import cpu_has_bfloat16
 from promptflow_icl.errors import DefinitionError, needs_extra
 from promptflow_icl.lm.backend import PRECISIONS, Precision
+from promptflow_icl.lm.quiet import import_hub
 
-_exact = ContextVar("exact", default=False)
+_float32_only = ContextVar("float32_only", default=False)
 
 # vLLM claims most of a GPU. With less than this free, a small model is safer on the CPU.
 _FREE_GPU_BYTES = 2 * 2**30
 # A layer with fewer outputs than this gives scores, which bfloat16 would round into ties.
 _NARROW = 32
-# Packing gains nothing on smaller matrices or fewer tokens, and costs a copy of the weights.
-_WIDE, _FEW_TOKENS, _MOST_PACKED = 512, 4, 2**28
+# Their activations pass float16's range.
+_NEED_FULL_RANGE = ("t5", "mt5", "gemma2", "gemma3", "gemma3_text", "glm4")
 
 
 def import_torch(feature: str) -> Any:
-    """Import torch and transformers, with their telemetry, loading bars and advice off."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    # oneDNN keeps buffers for each length of input that it has seen, which adds up to a gigabyte.
-    os.environ.setdefault("LRU_CACHE_CAPACITY", "32")
-    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "32")
-    warnings.filterwarnings("ignore", "IProgress not found")  # tqdm's, in a notebook.
+    """Import torch and transformers, or say which extra the feature needs."""
     with needs_extra(feature):
-        import huggingface_hub.utils.logging
+        import_hub()
         import torch
-        import transformers
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    huggingface_hub.utils.logging.set_verbosity(logging.ERROR)
-    logging.getLogger("sentence_transformers").setLevel(logging.ERROR)
+        import transformers  # noqa: F401
     return torch
 
 
@@ -43,10 +34,23 @@ def pick_device(torch: Any, device: str | None = None) -> str:
     """`device` if given, else a GPU that has memory free, else the CPU."""
     if device is not None:
         return device
-    for number in range(torch.cuda.device_count()):
-        if torch.cuda.mem_get_info(number)[0] >= _FREE_GPU_BYTES:
-            return f"cuda:{number}"
+    # With a driver that is too old for torch, GPUs are counted but not available. torch warns.
+    for number in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+        with suppress(RuntimeError):  # Even asking takes memory, which a full GPU lacks.
+            if torch.cuda.mem_get_info(number)[0] >= _FREE_GPU_BYTES:
+                return f"cuda:{number}"
     return "cpu"
+
+
+def weights_dtype(torch: Any, device: str, precision: Precision | None, config: Any) -> str:
+    """The type in which to load a language model's weights."""
+    if precision or not device.startswith("cuda"):
+        return "bfloat16" if precision == "bfloat16" else "float32"
+    # A GPU's memory is scarce, so there a model stays as small as it was published.
+    if has_bfloat16(torch, torch.device(device)):
+        return "auto"
+    is_half = str(config.dtype).endswith("float16")
+    return "float16" if is_half and config.model_type not in _NEED_FULL_RANGE else "float32"
 
 
 def asked_precision() -> Precision | None:
@@ -58,13 +62,13 @@ def asked_precision() -> Precision | None:
 
 
 @contextmanager
-def exactly() -> Iterator[None]:
+def in_float32() -> Iterator[None]:
     """Within this, a model in mixed precision computes in float32."""
-    before = _exact.set(True)
+    before = _float32_only.set(True)
     try:
         yield
     finally:
-        _exact.reset(before)
+        _float32_only.reset(before)
 
 
 def accelerate(module: Any, precision: Precision | None = None) -> str:
@@ -79,9 +83,6 @@ def accelerate(module: Any, precision: Precision | None = None) -> str:
     precision = precision or asked_precision()
     mixed = precision != "float32" if precision else has_bfloat16(torch, first.device)
     mixed = mixed and first.dtype == torch.float32
-    packs = not mixed and first.is_cpu and first.dtype == torch.float32
-    packs = packs and torch.backends.mkldnn.is_available()
-    packs = packs and sum(weight.numel() for weight in module.parameters()) <= _MOST_PACKED
     head = getattr(module, "get_output_embeddings", lambda: None)()
     for parent in list(module.modules()):
         for name, layer in parent.named_children():
@@ -89,44 +90,29 @@ def accelerate(module: Any, precision: Precision | None = None) -> str:
             if kind == "NewGELUActivation":  # The same function, but fused.
                 setattr(parent, name, torch.nn.GELU(approximate="tanh"))
             if kind in ("Linear", "Conv1D") and mixed and layer is not head:
-                _mix(layer, layer.weight.data.T if kind == "Conv1D" else layer.weight.data)
-            elif kind == "Linear" and packs and min(layer.weight.shape) >= _WIDE:
-                _pack(layer)
+                _use_bfloat16_product(
+                    layer, layer.weight.data.T if kind == "Conv1D" else layer.weight.data
+                )
     return "mixed" if mixed else str(first.dtype).removeprefix("torch.")
 
 
 def has_bfloat16(torch: Any, device: Any) -> bool:
     if device.type == "cuda":
         return bool(torch.cuda.get_device_capability(device) >= (8, 0))
-    return bool(device.type == "cpu" and torch.cpu._is_avx512_bf16_supported())
+    return bool(device.type == "cpu" and cpu_has_bfloat16(torch))
 
 
-def _mix(layer: Any, weight: Any) -> None:
+def _use_bfloat16_product(layer: Any, weight: Any) -> None:
     """Only the product is in bfloat16. Sums, norms, attention and logits stay in float32."""
     from torch.nn.functional import linear
 
     half, bias = weight.bfloat16().contiguous(), layer.bias
 
     def forward(inputs: Any) -> Any:
-        if _exact.get():
+        if _float32_only.get():
             return linear(inputs, weight, bias)
         product = linear(inputs.bfloat16(), half).float()
         return product if bias is None else product + bias
 
     if len(weight) >= _NARROW:
         layer.forward = forward
-
-
-def _pack(layer: Any) -> None:
-    """Lay the weights out for oneDNN once, and not at every product."""
-    import torch
-
-    weight, bias = layer.weight.data, layer.bias
-    packed = torch.ops.mkldnn._reorder_linear_weight(weight, 256)
-
-    def forward(inputs: Any) -> Any:
-        if torch.is_grad_enabled() or inputs.shape[:-1].numel() < _FEW_TOKENS:
-            return torch.nn.functional.linear(inputs, weight, bias)
-        return torch.ops.mkldnn._linear_pointwise(inputs, packed, bias, "none", [], "")
-
-    layer.forward = forward

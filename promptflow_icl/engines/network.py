@@ -1,9 +1,8 @@
-"""The forward passes: read each prompt alone, with no padding, or score many together.
+"""Reads each prompt alone, with no padding, or scores many together.
 
 This file knows tokens and logits, and nothing of sampling.
 """
 
-import inspect
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from itertools import groupby
@@ -14,7 +13,8 @@ from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from promptflow_icl.engines.batches import Branched, Padded, Prefill, Separate
-from promptflow_icl.engines.hardware import exactly
+from promptflow_icl.engines.hardware import in_float32
+from promptflow_icl.engines.passes import Passes
 from promptflow_icl.engines.prefixes import PrefixCache, States
 from promptflow_icl.engines.seq2seq import Decoding, fold_cross_attention
 from promptflow_icl.engines.tree import Tree, families
@@ -34,20 +34,18 @@ class Network:
         self.module = module
         self.device = module.device
         self.seq2seq: bool = module.config.is_encoder_decoder
-        parameters = inspect.signature(module.forward).parameters
-        # transformers renamed this argument within version 5.
-        self._cache_name = next(
-            (name for name in ("cache", "cache_params") if name in parameters), "past_key_values"
-        )
-        self._last_only = {"logits_to_keep": 1} if "logits_to_keep" in parameters else {}
-        self._takes_positions = "position_ids" in parameters
+        self.passes = Passes(module)
         layers = DynamicCache(config=module.config).layers
-        self._plain = all(type(x) in (DynamicLayer, DynamicSlidingWindowLayer) for x in layers)
+        # Whether its keys and values can be cut, padded and shared between prompts.
+        kinds = (DynamicLayer, DynamicSlidingWindowLayer)
+        self._shares_states = (
+            all(type(x) in kinds for x in layers) and not self.passes.rotary_switch
+        )
         # Such a model places tokens by the positions and mask that it is given, and nothing else.
-        self.branches: bool = (
+        self.decodes_trees: bool = (
             all(type(layer) is DynamicLayer for layer in layers)
-            and self._takes_positions
-            and bool(self._last_only)
+            and self._shares_states
+            and self.passes.takes_tree
             and module.is_backend_compatible()
             and not self.seq2seq
         )
@@ -74,19 +72,19 @@ class Network:
     ) -> Prefill | None:
         """Run the prompt through the model. None if it stopped being `wanted` on the way."""
         if self.seq2seq:
-            encoded = self.module.get_encoder()(input_ids=self.tensor([tokens]))
+            encoded = self.module.get_encoder()(input_ids=self.passes.tensor([tokens]))
             return Prefill(tokens, None, [encoded.last_hidden_state[0]])
 
         prefixes = self._exact_prefixes if exact else self._prefixes
         # The last token is always run, for its logits.
         known = prefixes.find(tokens[:-1])
-        cache = _cache(known) if self._plain else DynamicCache(config=self.module.config)
-        chunk = self._chunk if self._plain else len(tokens)
+        cache = _cache(known) if self._shares_states else DynamicCache(config=self.module.config)
+        chunk = self._chunk if self._shares_states else len(tokens)
         for start in range(known[0].shape[-2] if known else 0, len(tokens), chunk):
             if not wanted():
                 return None
-            [logits] = self.forward([tokens[start : start + chunk]], cache)
-        if not self._plain:
+            [logits] = self.passes.forward([tokens[start : start + chunk]], cache)
+        if not self._shares_states:
             return Prefill(tokens, logits, [], cache)
         prefixes.add(tokens, _states(cache))
         return Prefill(tokens, logits, _states(cache))
@@ -94,7 +92,7 @@ class Network:
     def fits(self, rows: Sequence[Prefill], budget: int) -> bool:
         """Whether a batch fits in memory beside the prefills that it is copied from."""
         sizes = {id(row): row.nbytes for row in rows}.values()
-        copies = min(3, len(rows)) if self.branches and Branched.suits(rows) else len(rows)
+        copies = min(3, len(rows)) if self.decodes_trees and Branched.suits(rows) else len(rows)
         # Samples of one prompt cost little more than one, so they always stay together.
         alike = len(sizes) == 1 and copies < len(rows)
         return len(rows) <= _MAX_ROWS and (alike or copies * max(sizes) + sum(sizes) <= budget)
@@ -102,22 +100,22 @@ class Network:
     def batch(self, rows: Sequence[Prefill]) -> Branched | Decoding | Padded | Separate:
         """Rows to extend together. A prefill may stand in several of them."""
         if self.seq2seq:
-            return Decoding(self.module, [row.states[0] for row in rows], self._cache_name)
-        if self.branches and Branched.suits(rows):
-            return Branched(self, rows)
-        return Padded(self, rows) if self._plain else Separate(self, rows)
+            return Decoding(self.module, [row.states[0] for row in rows], self.passes.cache_name)
+        if self.decodes_trees and Branched.suits(rows):
+            return Branched(self.passes, rows)
+        return Padded(self.passes, rows) if self._shares_states else Separate(self.passes, rows)
 
-    @exactly()
+    @in_float32()
     def likelihoods(
         self, pairs: Sequence[tuple[list[int], list[int]]], wanted: Callable[[], bool]
     ) -> list[tuple[float, ...]] | None:
         """For each prompt and continuation, the log-probability of each token of the latter."""
         groups = (
             families([prompt + rest for prompt, rest in pairs])
-            if self.branches
+            if self.decodes_trees
             else [list(run) for _, run in groupby(range(len(pairs)), lambda n: pairs[n][0])]
         )
-        score = self._score_tree if self.branches else self._score_rows
+        score = self._score_tree if self.decodes_trees else self._score_rows
         found: dict[int, list[float]] = {}
         for group in groups:
             if (scored := score([pairs[number] for number in group], wanted)) is None:
@@ -145,7 +143,7 @@ class Network:
             here = [step for step in steps if start <= step[0] < end]
             kept = sorted({slot - start for slot, _ in here}) or [0]
             inputs = tree.tokens[start:end], tree.positions[start:end], tree.visible(start, end)
-            logprobs = self.branch(*inputs, cache, kept).log_softmax(-1)
+            logprobs = self.passes.branch(*inputs, cache, kept).log_softmax(-1)
             rows = [bisect_left(kept, slot - start) for slot, _ in here]
             found.update(zip(here, logprobs[rows, [t for _, t in here]].tolist(), strict=True))
         first = [state[..., : len(sequences[0]), :] for state in _states(cache)]
@@ -164,7 +162,7 @@ class Network:
         found = []
         for group in (rests[start : start + size] for start in range(0, len(rests), size)):
             # Padding on the right needs no mask: no token attends to what comes after it.
-            rows = self.tensor([rest + [0] * (width - len(rest)) for rest in group])
+            rows = self.passes.tensor([rest + [0] * (width - len(rest)) for rest in group])
             picked = self._before(read, rows).log_softmax(-1).gather(-1, rows[..., None])[..., 0]
             found += [own[: len(rest)] for own, rest in zip(picked.tolist(), group, strict=True)]
         return found
@@ -173,50 +171,19 @@ class Network:
         """The logits for every token of the rows, which all follow the one prompt."""
         if self.seq2seq:
             shifted = torch.nn.functional.pad(rows[:, :-1], (1, 0), value=self.start)
-            return Decoding(self.module, read.states * len(rows), self._cache_name).extend(shifted)
+            return Decoding(self.module, read.states * len(rows), self.passes.cache_name).extend(
+                shifted
+            )
         first = torch.from_numpy(read.logits).to(self.device).expand(len(rows), 1, -1)
         if rows.shape[1] == 1:
             return first
-        if self._plain:
+        if self._shares_states:
             cache = _cache([state.expand(len(rows), -1, -1, -1) for state in read.states])
-            later = self.module(input_ids=rows[:, :-1], **{self._cache_name: cache}).logits
+            later = self.module(input_ids=rows[:, :-1], **{self.passes.cache_name: cache}).logits
         else:
-            whole = torch.cat([self.tensor([read.tokens] * len(rows)), rows[:, :-1]], dim=1)
+            whole = torch.cat([self.passes.tensor([read.tokens] * len(rows)), rows[:, :-1]], dim=1)
             later = self.module(input_ids=whole, use_cache=False).logits[:, len(read.tokens) :]
         return torch.cat([first, later.float()], dim=1)
-
-    def forward(self, tokens: Sequence[Sequence[int]], cache: Any, **inputs: Any) -> Any:
-        """The logits after each row's last token, as a NumPy array. It extends `cache`."""
-        if not self._takes_positions:
-            inputs.pop("position_ids", None)
-        inputs["input_ids"] = self.tensor(tokens)
-        inputs[self._cache_name] = cache
-        output = self.module(**inputs, **self._last_only, use_cache=True)
-        return output.logits[:, -1].float().cpu().numpy()
-
-    def branch(
-        self,
-        tokens: Sequence[int],
-        positions: Sequence[int],
-        visible: Any,
-        cache: Any,
-        kept: Sequence[int],
-    ) -> Any:
-        """Add slots of a tree to `cache`. Gives the logits after those numbered in `kept`."""
-        hidden = torch.from_numpy(~visible).to(self.device)
-        mask = hidden.to(self.module.dtype) * torch.finfo(self.module.dtype).min
-        output = self.module(
-            input_ids=self.tensor([tokens]),
-            position_ids=self.tensor([positions]),
-            attention_mask=mask[None, None],
-            logits_to_keep=self.tensor(list(kept)),
-            use_cache=True,
-            **{self._cache_name: cache},
-        )
-        return output.logits[0].float()
-
-    def tensor(self, values: Sequence[Any]) -> Any:
-        return torch.tensor(values, device=self.device)
 
 
 def _states(cache: Any) -> States:

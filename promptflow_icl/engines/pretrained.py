@@ -1,14 +1,14 @@
 """Reading a model that someone else made: from the disk if it is there, with no code or pickle."""
 
 import functools
-import os
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from promptflow_icl.engines.hardware import accelerate, import_torch, pick_device
+from promptflow_icl.engines.internals import refusing_pickles, was_loaded
 from promptflow_icl.errors import Error, LMUnavailable, needs_extra
+from promptflow_icl.lm.quiet import quietly
 from promptflow_icl.progress import announce
 
 T = TypeVar("T")
@@ -23,31 +23,23 @@ _ABSENT = (
 )
 
 
-def load_pretrained(name: str, role: str, read: Callable[..., T], witness: str) -> T:
+def load_pretrained(name: str, role: str, read: Callable[..., T], key_file: str) -> T:
     """What `read(source, trust_remote_code=, local_files_only=)` gives for a name or folder.
 
-    The hub is not asked if its cache has the top-level file `witness`, and reading succeeds.
+    The hub is not asked if its cache has the top-level file `key_file`, and reading succeeds.
     Call this with `worker.compute` held, as a worker's handler is.
     """
-    from unittest import mock
+    with quietly():
+        return _load(name, role, read, key_file)
 
-    import torch
+
+def _load(name: str, role: str, read: Callable[..., T], key_file: str) -> T:
     from huggingface_hub import try_to_load_from_cache
 
-    unpickle, loader = torch.load, threading.get_ident()
-
-    def refuse_pickle(*args: Any, **kwargs: Any) -> Any:
-        if threading.get_ident() == loader:
-            raise ValueError("some of its weights are pickled")
-        return unpickle(*args, **kwargs)  # The user's own code, on another thread.
-
     def attempt(source: str, local: bool) -> T:
-        # Some layers of sentence-transformers turn to a pickle, and have no option against it.
-        with mock.patch("torch.load", refuse_pickle):
+        with refusing_pickles():
             return read(source, trust_remote_code=False, local_files_only=local)
 
-    # Otherwise transformers asks a service on the hub to convert weights that are pickled.
-    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
     folder = Path(name).expanduser()
     if not folder.is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
         raise LMUnavailable(f"Cannot load the {role}: there is no model folder at {name}.")
@@ -55,7 +47,7 @@ def load_pretrained(name: str, role: str, read: Callable[..., T], witness: str) 
     try:
         if folder.is_dir():
             return attempt(str(folder.resolve()), True)
-        if isinstance(cached := try_to_load_from_cache(name, witness), str):
+        if isinstance(cached := try_to_load_from_cache(name, key_file), str):
             # By its folder: given a name, transformers asks the hub even with local_files_only.
             try:
                 return attempt(str(Path(cached).parent), True)
@@ -70,7 +62,7 @@ def load_pretrained(name: str, role: str, read: Callable[..., T], witness: str) 
     except Error:
         raise
     except Exception as error:  # The hub, the parsers and torch each have errors of their own.
-        cause = _ABSENT if absent else f"{_gist(error)}. {_ADVICE}"
+        cause = _ABSENT if absent else f"{_first_line(error)}. {_ADVICE}"
         raise LMUnavailable(f"Cannot load the {role} '{name}': {cause}") from error
 
 
@@ -90,19 +82,16 @@ def load_encoder(
             source, device=device, model_kwargs={"dtype": "float32", **SAFE_WEIGHTS}, **hub
         )
         check_tokenizer(model.tokenizer)
-        # transformers marks what it has read, and fills the rest with random numbers.
-        for part in (x.auto_model for x in model if hasattr(x, "auto_model")):
+        for part in (layer.auto_model for layer in model if hasattr(layer, "auto_model")):
             weights = part.named_parameters()
-            known = {
-                key: hasattr(x, "_is_hf_initialized") for key, x in weights if "pooler" not in key
-            }
+            known = {key: was_loaded(weight) for key, weight in weights if "pooler" not in key}
             if any(known.values()) and not all(known.values()):
                 raise ValueError(f"its weights lack {min(known, key=known.__getitem__)}")
         return model
 
     # Without modules.json, an embedder would be given mean pooling, and no error.
-    witness = "modules.json" if role == "embedder" else "tokenizer_config.json"
-    model = load_pretrained(name, role, read, witness)
+    key_file = "modules.json" if role == "embedder" else "tokenizer_config.json"
+    model = load_pretrained(name, role, read, key_file)
     accelerate(model)
     return model
 
@@ -111,7 +100,7 @@ def usable_device(torch: Any, device: str | None) -> str:
     try:
         torch.empty(1, device=(device := pick_device(torch, device)))
     except (AssertionError, RuntimeError, ImportError) as error:
-        raise LMUnavailable(f"Device '{device}' cannot be used: {_gist(error)}.") from error
+        raise LMUnavailable(f"Device '{device}' cannot be used: {_first_line(error)}.") from error
     return device
 
 
@@ -132,5 +121,5 @@ def _hub_answers(name: str) -> bool:
     return True
 
 
-def _gist(error: Exception) -> str:
+def _first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0].rstrip(".")[:300] or type(error).__name__

@@ -7,6 +7,7 @@ import torch
 from promptflow_icl.engines.model import Model
 from promptflow_icl.errors import ContextOverflow, LMError
 from promptflow_icl.lm.candidates import extended, shared_length
+from promptflow_icl.lm.quiet import quietly
 from promptflow_icl.lm.transcript import Transcript
 from promptflow_icl.types import Completion, Prompt, Request, Usage
 
@@ -34,6 +35,7 @@ def split_candidates(
     return wholes[0][:shared], [whole[shared:] for whole in wholes]
 
 
+@quietly()  # generate() remarks on each setting of the model's that it overrides.
 def search_beams(
     model: Model, request: Request, tokens: list[int], room: int, wanted: Callable[[], bool]
 ) -> tuple[Completion, Usage]:
@@ -47,9 +49,9 @@ def search_beams(
 
     def stopped(rows: torch.Tensor, *_: object, **__: object) -> torch.Tensor:
         ended = [not wanted() or transcript(row[start:]).stopped for row in rows.tolist()]
-        return network.tensor(ended)
+        return network.passes.tensor(ended)
 
-    prompt = network.tensor([tokens])
+    prompt = network.passes.tensor([tokens])
     [best] = network.module.generate(
         prompt,
         attention_mask=torch.ones_like(prompt),

@@ -15,6 +15,7 @@ from promptflow_icl.engines.worker import compute
 from promptflow_icl.errors import ContextOverflow, LMError, needs_extra
 from promptflow_icl.files import naming
 from promptflow_icl.lm.candidates import extended, shared_length
+from promptflow_icl.lm.quiet import quietly
 from promptflow_icl.progress import progress
 from promptflow_icl.types import Prompt
 
@@ -39,7 +40,6 @@ def train_adapter(
     with needs_extra("distill"):
         import peft
     rows = [_row(model, prompt, reply) for prompt, reply in pairs]
-    torch.manual_seed(seed)
     task = "SEQ_2_SEQ_LM" if model.network.seq2seq else "CAUSAL_LM"
     # GPT-2 stores its weights transposed.
     flipped = any(type(layer).__name__ == "Conv1D" for layer in model.network.module.modules())
@@ -50,7 +50,9 @@ def train_adapter(
         target_modules="all-linear",
         fan_in_fan_out=flipped,
     )
-    adapted = peft.get_peft_model(model.network.module, config)
+    with compute, torch.random.fork_rng(devices=[]):  # The caller's random numbers go on after it.
+        torch.default_generator.manual_seed(seed)
+        adapted = peft.get_peft_model(model.network.module, config)
     weights = [weight for weight in adapted.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, lr=learning_rate)
     steps, order, losses = epochs * math.ceil(len(rows) / _BATCH), random.Random(seed), []
@@ -78,7 +80,7 @@ def train_adapter(
     if not math.isfinite(losses[-1]):
         raise LMError("Training diverged. Try a lower learning_rate=.")
     draft = folder.with_name(f".{folder.name}.tmp")
-    with naming(folder):
+    with naming(folder), quietly():
         adapted.save_pretrained(draft, save_embedding_layers=False)
         shutil.rmtree(folder, ignore_errors=True)
         draft.rename(folder)
@@ -110,7 +112,7 @@ def _loss(model: Model, rows: Sequence[Row]) -> Any:
 
     def padded(lists: Sequence[list[int]], filler: int) -> Any:
         width = max(map(len, lists))
-        return network.tensor([own + [filler] * (width - len(own)) for own in lists])
+        return network.passes.tensor([own + [filler] * (width - len(own)) for own in lists])
 
     if network.seq2seq:
         read, mask = padded([r for r, _ in rows], 0), padded([[1] * len(r) for r, _ in rows], 0)

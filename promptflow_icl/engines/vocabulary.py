@@ -2,18 +2,22 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import jinja2
 
 from promptflow_icl.engines.spelling import Speller
 from promptflow_icl.errors import LMError
+from promptflow_icl.lm.transcript import THINK, opens_thought
 from promptflow_icl.lm.turns import chat_arguments, thinking_switch
 from promptflow_icl.plain import encodable
-from promptflow_icl.types import ModelInfo, Prompt
+from promptflow_icl.types import Message, ModelInfo, Prompt
 
 # A Unicode noncharacter. It marks where the text is tokenized in two parts.
 _BREAK = "\ufdd0"
+_SYSTEM = "Be brief."
+_GREETING = Prompt(messages=(Message("system", _SYSTEM), Message("user", "Hello")))
 
 
 class Vocabulary:
@@ -40,6 +44,9 @@ class Vocabulary:
         # Byte-level vocabularies can spell anything. Others, like T5's, have gaps.
         self.speller = None if self._reads("\U00013000") else Speller(self._reads, info.name)
         self._hidden = set(added) - {self.unknown} if info.mode == "seq2seq" else set()
+        self._takes_system = self.continues = True
+        if info.mode == "chat":
+            self._examine_template()
 
     def encode(self, prompt: Prompt, thinking: bool) -> list[int]:
         chat = self._info.mode == "chat"
@@ -59,16 +66,40 @@ class Vocabulary:
         whole: str = self._backend.decode([*after, *shown], skip_special_tokens=False)
         return whole[len(head) :]
 
+    def thinks(self, thinking: bool) -> bool:
+        """Whether a new turn begins with a thought, with the switch in that position."""
+        if self._info.mode != "chat":
+            return False
+        own = self._render(_GREETING, thinking)
+        return opens_thought(own) or (thinking and own != self._render(_GREETING, False))
+
+    def opening_thought(self, prompt: Prompt, thinking: bool) -> list[int]:
+        """The tokens that begin a thought after the prompt, unless its template has begun one."""
+        opened = opens_thought(self._render(prompt, thinking))
+        return [] if opened else self._plain(f"{THINK}\n")
+
+    def _examine_template(self) -> None:
+        begun = Prompt(messages=(*_GREETING.messages, Message("assistant", "Well")))
+        texts = []
+        for prompt in (_GREETING, begun):
+            with suppress(LMError):
+                texts.append(self._render(prompt, False))
+        # Some templates refuse a system turn. Mistral's drop it before a turn that has begun.
+        self._takes_system = bool(texts) and all(_SYSTEM in text for text in texts)
+        try:
+            self._render(begun, False)
+        except LMError:
+            self.continues = False
+
     def _render(self, prompt: Prompt, thinking: bool) -> str:
-        for system in (True, False):
-            arguments = chat_arguments(prompt, self._escape, system)
-            options = {"add_generation_prompt": True, **arguments, **thinking_switch(thinking)}
-            messages = options.pop("messages")
-            try:
-                return str(self.tokenizer.apply_chat_template(messages, tokenize=False, **options))
-            except (jinja2.TemplateError, ValueError) as error:
-                problem = str(error)
-        raise LMError(f"The chat template of {self._info.name} refuses the prompt: {problem}")
+        arguments = chat_arguments(prompt, self._escape, self._takes_system)
+        options = {"add_generation_prompt": True, **arguments, **thinking_switch(thinking)}
+        messages = options.pop("messages")
+        try:
+            return str(self.tokenizer.apply_chat_template(messages, tokenize=False, **options))
+        except (jinja2.TemplateError, ValueError) as error:
+            problem = f"The chat template of {self._info.name} refuses the prompt: {error}"
+            raise LMError(problem) from None
 
     def _escape(self, text: str) -> str:
         text = encodable(text).replace(_BREAK, "")

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import os
 import queue
 import threading
 import weakref
@@ -43,11 +44,14 @@ class Worker(Generic[In, Out]):
     def __init__(self, handle: Callable[[Sequence[Job[In, Out]]], None], batch: int = 32) -> None:
         self._handle = handle
         self._batch = batch
+        self._reset()
+        _workers.add(self)
+
+    def _reset(self) -> None:
         self._waiting: queue.SimpleQueue[Job[In, Out]] = queue.SimpleQueue()
         self._running: list[Job[In, Out]] = []
         self._state = threading.Lock()
         self._alive = False
-        _workers.add(self)
 
     def submit(self, item: In) -> Future[Out]:
         job: Job[In, Out] = Job(item)
@@ -82,6 +86,18 @@ class Worker(Generic[In, Out]):
         except Exception as error:
             for job in jobs:
                 job.fail(error)
+
+
+def _reset_in_child() -> None:
+    """A forked child has its parent's models, but neither its threads nor its calls."""
+    if compute.locked():
+        compute.release()
+    for worker in list(_workers):
+        worker._reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_in_child)
 
 
 @atexit.register

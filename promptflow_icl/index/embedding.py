@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 from promptflow_icl.errors import LMError
@@ -35,6 +35,10 @@ class TextEmbedder(ABC):
 
     @abstractmethod
     def _encode(self, texts: list[str], role: Role) -> Any: ...
+
+    def as_built(self, prefixes: Mapping[Role, str]) -> "TextEmbedder":
+        """This embedder for an index that was built with these prefixes."""
+        return self
 
     def knows(self, word: str) -> bool:
         """Whether the model's vocabulary has the word whole, as it has common words."""

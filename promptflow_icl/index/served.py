@@ -62,6 +62,10 @@ class ServerEmbedder(TextEmbedder):
         """A worker on Ray connects for itself."""
         return ServerEmbedder, (self._spec, self._given)
 
+    def as_built(self, prefixes: Mapping[Role, str]) -> "ServerEmbedder":
+        """With the prefixes that an index was built with, where the spec sets none."""
+        return ServerEmbedder(self._spec, prefixes)
+
     @cached_property
     def _model(self) -> ServedModel:
         async def find() -> ServedModel:

@@ -5,6 +5,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from promptflow_icl.lm.quiet import import_hub, quietly
 from promptflow_icl.lm.transcript import THINK
 
 # A mark in the template that shows how calls are written, and vLLM's parser. The first one wins.
@@ -50,6 +51,5 @@ def _chat_template(model: str) -> str:
 def _read(model: str, name: str) -> str:
     if (folder := Path(model).expanduser()).is_dir():
         return (folder / name).read_text("utf-8")
-    from huggingface_hub import hf_hub_download  # vLLM depends on it.
-
-    return Path(hf_hub_download(model, name)).read_text("utf-8")
+    with quietly():  # vLLM depends on huggingface_hub.
+        return Path(import_hub().hf_hub_download(model, name)).read_text("utf-8")

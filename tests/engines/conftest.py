@@ -26,6 +26,16 @@ CONFIGS = {
     "llama": SHAPE,
     "mistral": {**SHAPE, "sliding_window": 24},
     "lfm2": {**SHAPE, "layer_types": ["conv", "full_attention"], "block_multiple_of": 16},
+    "phi3": {
+        **SHAPE,
+        "original_max_position_embeddings": 100,
+        "rope_parameters": {
+            "rope_type": "longrope",
+            "rope_theta": 10000.0,
+            "short_factor": [1.0] * 4,
+            "long_factor": [4.0] * 4,
+        },
+    },
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.3},
     "bart": {
         "d_model": 32,

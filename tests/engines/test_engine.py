@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from promptflow_icl.engines import network, worker
+from promptflow_icl.engines.passes import Passes
 from promptflow_icl.errors import ContextOverflow, DefinitionError, LMError, LMUnavailable
 from promptflow_icl.evaluation.settings import describe_lm
 from promptflow_icl.lm.connect import connect
@@ -42,36 +43,40 @@ def write(lm, monkeypatch, script):
     tokens = iter([*model.vocabulary.tokenizer.encode(script), 0])
 
     def forward(*inputs, **options):
-        logits = network.Network.forward(model.network, *inputs, **options)
+        logits = Passes.forward(model.network.passes, *inputs, **options)
         logits[:, next(tokens)] = 1e4
         return logits
 
-    monkeypatch.setattr(model.network, "forward", forward)
+    monkeypatch.setattr(model.network.passes, "forward", forward)
 
 
-@pytest.mark.parametrize("kind", ["llama", "mistral", "lfm2", "gpt2", "t5", "bart"])
-def test_greedy_output_is_that_of_transformers_batched_and_cached(tiny, load, together, kind):
+@pytest.mark.parametrize("kind", ["llama", "mistral", "lfm2", "phi3", "gpt2", "t5", "bart"])
+def test_greedy_output_is_that_of_transformers_batched_and_cached(
+    tiny, load, together, monkeypatch, kind
+):
     _, model, tokenizer = tiny(kind)
     requests, expected = [], []
     for prompt, length in zip(TEXTS, [3, 50, 9, 40, 1], strict=True):
         inputs = torch.tensor([tokenizer.encode(prompt)])
-        output = model.generate(inputs, do_sample=False, max_new_tokens=length)[0].tolist()
+        # With no cache, Phi's rotary scaling is plainly that of the whole text so far.
+        settings = {"do_sample": False, "max_new_tokens": length, "use_cache": kind != "phi3"}
+        output = model.generate(inputs, **settings)[0].tolist()
+        written = output[1 if model.config.is_encoder_decoder else inputs.shape[1] :]
         requests.append(Request(prompt=Prompt(prompt), max_tokens=length))
-        expected.append(output[1 if model.config.is_encoder_decoder else inputs.shape[1] :])
+        expected.append([str(token) for token in written if token != 0])
     assert len({token for tokens in expected for token in tokens}) > 10
 
+    # Random bytes are seldom text, so the tokens are compared by their numbers.
     lm = load(kind, mode="completion" if kind == "llama" else None)
-    tasks, submit = [], lm._worker.submit
-    lm._worker.submit = lambda task: (tasks.append(task), submit(task))[1]
-    together(lm, requests)
-    together(lm, requests[::-1])
-    together(lm, [requests[3], requests[2], requests[0]])  # These share most of their tokens.
-    text(lm, requests[3])
-    order = [0, 1, 2, 3, 4, 4, 3, 2, 1, 0, 3, 2, 0, 3]
-    assert [task.samples[0].tokens for task in tasks] == [expected[number] for number in order]
+    words = lm._loaded().model.vocabulary
+    monkeypatch.setattr(words, "decode", lambda tokens, _=(): " ".join(map(str, tokens)))
+    # The third batch shares most of its tokens.
+    for batch in [0, 1, 2, 3, 4], [4, 3, 2, 1, 0], [3, 2, 0], [3]:
+        replies = together(lm, [requests[number] for number in batch])
+        assert [r.completions[0].text.split() for r in replies] == [expected[n] for n in batch]
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 @pytest.mark.parametrize("kind", ["llama", "t5"])
 def test_a_gpu_gives_the_output_of_the_cpu(load, together, kind):
     requests = [Request(prompt=Prompt(t), max_tokens=5 + len(t) % 7) for t in TEXTS]
@@ -128,7 +133,7 @@ def test_samples_of_a_long_prompt_share_one_row_and_are_the_same_for_it(load, mo
     shapes = passes(lm)
     shared = lm.submit(request).result().completions
     assert shapes[-2:] == [(1, 8), (1, 8)]
-    monkeypatch.setattr(lm._loaded().model.network, "branches", False)
+    monkeypatch.setattr(lm._loaded().model.network, "decodes_trees", False)
     assert lm.submit(request).result().completions == shared
     assert shapes[-2:] == [(8, 1), (8, 1)]
 
@@ -155,6 +160,32 @@ def test_a_thought_is_outside_the_limit_and_the_stops(load, monkeypatch, thinkin
     lm = load("llama", thinking=thinking)
     write(lm, monkeypatch, f"{start}Lyon. No. It is not Lyon.</think>\n\nParis. More")
     assert text(lm, replace(HELLO, stop=(".",))) == "Paris"
+
+
+def test_a_constraint_starts_after_the_thought(load, monkeypatch):
+    lm = load("llama", thinking=True)
+    write(lm, monkeypatch, "Not Lyon.</think>\n\nParis")
+    request = replace(HELLO, constraint=Constraint(choice=("Lyon", "Paris")))
+    assert lm.submit(request).result().completions == (Completion("Paris", thought="Not Lyon."),)
+
+
+def test_a_model_that_loops_is_stopped(load, monkeypatch):
+    lm = load("gpt2")
+    write(lm, monkeypatch, "a" + " " * 900)
+    reply = lm.submit(replace(HELLO, max_tokens=900)).result()
+    assert (reply.completions[0].looped, reply.usage.completion_tokens) == (True, 257)
+
+
+def test_a_system_turn_that_the_template_would_drop_joins_the_users(tiny, tmp_path):
+    like_mistral = (
+        "{% for m in messages if m.role != 'system' %}"
+        "{% if loop.last and m.role == 'user' and messages[0].role == 'system' %}"
+        "{{ messages[0].content }} {% endif %}{{ m.content }}|{% endfor %}"
+    )
+    folder = shutil.copytree(tiny("llama")[0], tmp_path / "m")
+    (folder / "chat_template.jinja").write_text(like_mistral)
+    turns = (Message("system", "Rule."), Message("user", "Why?"), Message("assistant", "As"))
+    assert connect(f"hf:{folder}").count_tokens(Prompt(messages=turns)) == len("Rule.\n\nWhy?|As")
 
 
 def test_cancelling_stops_the_generation(load):
@@ -308,6 +339,17 @@ def test_new_weights_in_a_folder_miss_the_disk_cache(tiny, tmp_path):
     assert [cached(), cached()] == [False, True]
     (folder / "model.safetensors").touch()
     assert not cached()
+
+
+def test_new_weights_under_an_adapter_change_its_identity(tiny, tmp_path):
+    import peft
+
+    base = shutil.copytree(tiny("llama")[0], tmp_path / "base")
+    model = type(tiny("llama")[1]).from_pretrained(base)
+    peft.get_peft_model(model, peft.LoraConfig()).save_pretrained(tmp_path / "adapter")
+    before = [connect(f"hf:{tmp_path}/adapter").identity for _ in range(2)]
+    (base / "model.safetensors").touch()
+    assert before[0] == before[1] != connect(f"hf:{tmp_path}/adapter").identity
 
 
 def test_the_precision_is_part_of_the_cache_key_and_of_a_runs_settings(load, monkeypatch):

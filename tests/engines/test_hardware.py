@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -33,3 +35,41 @@ def test_gradients_still_flow_through_for_an_adapter(encoder, precision):
     hardware.accelerate(encoder, precision)
     [after] = torch.autograd.grad(encoder(inputs).sum(), inputs)
     assert torch.allclose(after, before, atol=1e-3)
+
+
+def with_gpus(*free, available=True, capability=(8, 0)):
+    """A stand-in for torch. A GPU with None free cannot even be asked."""
+
+    def mem_get_info(number):
+        if not available or free[number] is None:
+            raise RuntimeError("CUDA error")
+        return free[number] * 2**30, 0
+
+    cuda = SimpleNamespace(
+        is_available=lambda: available,
+        device_count=lambda: len(free),
+        mem_get_info=mem_get_info,
+        get_device_capability=lambda _: capability,
+    )
+    return SimpleNamespace(cuda=cuda, device=torch.device)
+
+
+def test_the_first_gpu_with_room_is_picked_and_an_old_driver_means_the_cpu():
+    assert hardware.pick_device(with_gpus(1, None, 8)) == "cuda:2"
+    assert hardware.pick_device(with_gpus(1)) == "cpu"
+    assert hardware.pick_device(with_gpus(8, available=False)) == "cpu"
+
+
+@pytest.mark.parametrize(
+    ("capability", "family", "published", "loaded"),
+    [
+        ((8, 0), "llama", torch.bfloat16, "auto"),
+        ((7, 5), "llama", torch.bfloat16, "float16"),
+        ((7, 5), "llama", torch.float32, "float32"),
+        ((7, 5), "gemma3", torch.bfloat16, "float32"),
+    ],
+)
+def test_a_gpu_with_no_bfloat16_gets_float16(capability, family, published, loaded):
+    config = SimpleNamespace(dtype=published, model_type=family)
+    gpu = with_gpus(8, capability=capability)
+    assert hardware.weights_dtype(gpu, "cuda:0", None, config) == loaded

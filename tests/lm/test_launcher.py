@@ -42,7 +42,7 @@ def started(tmp_path, monkeypatch):
     (tmp_path / "vllm").write_text(f"#!{sys.executable}{FAKE}")
     (tmp_path / "vllm").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)  # These models are on no hub.
+    monkeypatch.setitem(sys.modules, "huggingface_hub.utils", None)  # These models are on no hub.
     monkeypatch.setenv("RECORD", str(tmp_path / "record"))
     return lambda: json.loads((tmp_path / "record").read_text())
 
