@@ -4,37 +4,43 @@ import functools
 import json
 import random
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from promptflow_icl.checks import check_count
-from promptflow_icl.core.scope import using
-from promptflow_icl.core.state import StepState
+from promptflow_icl.core.awaiting import resolved
+from promptflow_icl.core.call import Call
+from promptflow_icl.core.draft import as_names
+from promptflow_icl.core.scope import current_lm, forget_connection, using
+from promptflow_icl.core.state import StepState, state_of
 from promptflow_icl.core.step import Step, step_of
+from promptflow_icl.core.strategy import BaseStrategy
 from promptflow_icl.core.threads import as_finished
-from promptflow_icl.core.trace import Trace
+from promptflow_icl.demonstrate.pool import Examples
 from promptflow_icl.engines.hardware import import_torch
 from promptflow_icl.engines.worker import compute
-from promptflow_icl.errors import DataError, LMError
+from promptflow_icl.errors import DataError, DefinitionError, LMError
 from promptflow_icl.evaluation.evaluate import checked
-from promptflow_icl.evaluation.folder import claimed
 from promptflow_icl.evaluation.metrics import Metric, exact_match
-from promptflow_icl.evaluation.settings import describe, describe_function
-from promptflow_icl.files import PathLike, replacing
+from promptflow_icl.files import PathLike, parse_json, read_text, replacing, write_text
 from promptflow_icl.lm.connect import DEFAULT_MODEL
 from promptflow_icl.plain import digest
 from promptflow_icl.progress import progress
-from promptflow_icl.tabular.records import read_records
 from promptflow_icl.template.render import render, write_reply
 from promptflow_icl.template.signature import taken_by
-from promptflow_icl.tuning.bootstrap import training_run
-from promptflow_icl.tuning.journal import Journal
+from promptflow_icl.tuning.bootstrap import is_accepted, unexpected_error
+from promptflow_icl.tuning.folder import keeping_earlier, reply_log
+from promptflow_icl.tuning.runner import Outcome, Runner
 from promptflow_icl.types import LM, Example, Message, Mode, Prompt
 
+# A line of traces.jsonl.
+Record: TypeAlias = dict[str, Any]
+
 _MOST_FAILED = 0.1
+_TRAINING = "training.json"
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,7 @@ class Distilled:
 
 def distill(
     program: Step[..., Any],
-    train: Iterable[Example],
+    train: Examples,
     metric: Metric = exact_match,
     *,
     out: PathLike,
@@ -73,14 +79,15 @@ def distill(
     """Run the program, keep the runs that score `threshold`, and train a LoRA adapter on them.
 
     A `reward(value)` takes the metric's place, for examples with no labels. The folder `out` gets
-    traces.jsonl, which a rerun reuses, and the adapter. With `epochs=0` nothing is trained.
+    traces.jsonl, the adapter, and the teacher's replies, so that a rerun pays only for what has
+    changed. With `epochs=0` nothing is trained.
     """
     check_count("epochs", epochs, least=0)
     check_count("rank", rank)
 
     def rewarded(value: Any, _: Any, example: Example) -> float:
         assert reward
-        return reward(value, **taken_by(reward, example.inputs, after=1))
+        return resolved(reward(value, **taken_by(reward, example.inputs, after=1)))
 
     judge = rewarded if reward else metric
     examples, folder = checked(program := step_of(program), train, judge), Path(out)
@@ -91,97 +98,112 @@ def distill(
     # Loaded first, so that a wrong name fails before the teacher's work.
     with compute:
         model = load(student.removeprefix("hf:"), None, None)
-    attempt = functools.partial(training_run, program, judge, threshold)
-    plain = _undemonstrated(program)
-    with using(teacher, seed=seed, override=True):
-        settings = {
-            "step": describe(program),
-            "accepted": [describe_function(reward or metric), threshold],
-            "examples": digest(examples),
-            "student": [model.info.name, seed],
-            "training": [epochs, rank, learning_rate],
-        }
-        free = () if (folder / "adapter").exists() else ("training",)
-        with claimed(folder, "promptflow_icl distillation", settings, free):
-            if not (traces := folder / "traces.jsonl").exists():
-                _export(attempt, examples, traces, model.info.mode, concurrency)
-            pairs = [_pair(record) for _, record in read_records(traces)]
-            if not epochs:
-                return Distilled(plain, traces, len(pairs), None, ())
+    traces, adapter = folder / "traces.jsonl", folder / "adapter"
+    with reply_log(folder, "promptflow_icl distillation", program.name) as log:
+        run = functools.partial(Runner(seed, log).run, program, judge, teacher=teacher)
+        records, steps = _teach(run, examples, threshold, model.info.mode, concurrency)
+        with keeping_earlier(traces) as draft, replacing(draft) as file:
+            file.writelines(json.dumps(record) + "\n" for record in records)
+        bare = _for_student(program, program.model_steps() | steps)
+        if not epochs:
+            return Distilled(bare, traces, len(records), None, ())
+        recipe = digest([records, model.version, epochs, learning_rate, rank, seed])
+        if (losses := _losses_if_trained(adapter, recipe)) is None:
+            pairs = list(map(_pair, records))
             random.Random(seed).shuffle(pairs)
-            losses = train_adapter(
-                model, pairs, folder / "adapter", epochs, learning_rate, rank, seed
-            )
-    return Distilled(plain, traces, len(pairs), folder / "adapter", tuple(losses))
+            with keeping_earlier(adapter) as draft:
+                losses = train_adapter(model, pairs, draft, epochs, learning_rate, rank, seed)
+                write_text(draft / _TRAINING, json.dumps({"recipe": recipe, "losses": losses}))
+            forget_connection(f"hf:{adapter}")
+    return Distilled(bare, traces, len(records), adapter, tuple(losses))
 
 
-def _export(
-    attempt: Callable[[Example], Trace | Exception | None],
+def _losses_if_trained(adapter: Path, recipe: str) -> list[float] | None:
+    """None unless the adapter was made from the same traces, weights and options."""
+    path = adapter / _TRAINING
+    found = parse_json(read_text(path), path) if path.is_file() else None
+    return (
+        found.get("losses") if isinstance(found, dict) and found.get("recipe") == recipe else None
+    )
+
+
+def _teach(
+    run: Callable[[Example], Outcome],
     examples: list[Example],
-    path: Path,
+    threshold: float,
     mode: Mode,
     concurrency: int,
-) -> None:
-    done, errors = Journal(journal := path.with_name("teaching.jsonl")), []
-    waiting = [position for position in range(len(examples)) if str(position) not in done]
-    outcomes = as_finished(lambda position: attempt(examples[position]), waiting, concurrency)
-    with closing(outcomes), progress("Teaching", len(examples), done=len(done)) as advance:
-        for at, outcome in outcomes:
-            if isinstance(trace := outcome.result(), Exception):
-                errors.append(trace)
-            else:
-                done.add(str(waiting[at]), list(_calls(trace, mode)) if trace else [])
+) -> tuple[list[Record], dict[str, Step[..., Any]]]:
+    """The model calls of the accepted runs, and by path every step that ran."""
+    records: dict[int, list[Record]] = {}
+    steps: dict[str, Step[..., Any]] = {}
+    errors: list[str] = []
+    with (
+        closing(as_finished(run, examples, concurrency)) as finished,
+        progress("Teaching", len(examples)) as advance,
+    ):
+        for position, future in finished:
+            outcome = future.result()
+            steps |= {path: call.source for path, call in outcome.model_calls()}
+            if error := unexpected_error(outcome):
+                errors.append(outcome.mask(repr(error)))
+            elif is_accepted(outcome, threshold):
+                records[position] = list(_records(outcome, mode))
             advance(1)
     if errors:
-        failed = f"{len(errors)} of {len(examples)} runs failed. The first: {errors[0]!r}."
+        failed = f"{len(errors)} of {len(examples)} runs failed. The first: {errors[0]}."
         if len(errors) > _MOST_FAILED * len(examples):
             raise LMError(f"{failed} The others are kept, and a rerun tries just those.")
         warnings.warn(f"distill: {failed}", stacklevel=3)
-    if not any(done.values()):
+    if not any(records.values()):
         raise DataError(
             f"No model call in {len(examples)} runs was accepted, so there is nothing to learn. "
-            "Try a stronger teacher= or a lower threshold=, in another folder."
+            "Try a stronger teacher= or a lower threshold=."
         )
-    with replacing(path) as file:
-        file.writelines(
-            json.dumps(call) + "\n" for at in sorted(done, key=int) for call in done[at]
-        )
-    journal.unlink()
+    return [record for position in sorted(records) for record in records[position]], steps
 
 
-def _undemonstrated(program: Step[..., Any]) -> Step[..., Any]:
+@dataclass(frozen=True)
+class on_student(BaseStrategy):
+    """The student has learned every step, those too that name a model of their own."""
+
+    def around(self, call: Call) -> Any:
+        with using(current_lm(), override=True):
+            return call.proceed()
+
+
+def _for_student(program: Step[..., Any], steps: Mapping[str, Step[..., Any]]) -> Step[..., Any]:
     """The same wording and search, with prompts like those that the student is trained on."""
     states = {}
-    for path, state in program.learned().items():
-        ranks = "rank" in getattr(program.model_steps().get(path), "keyed", ())
-        settings = {
-            **state.settings,
-            **({"rank": {"method": "direct", "vote": 0}} if ranks else {}),
-        }
+    for path, state in {**program.states, **{p: state_of(s) for p, s in steps.items()}}.items():
+        settings = dict(state.settings)
+        if "rank" in (steps[path].keyed if path in steps else settings):
+            settings["rank"] = {"method": "direct", "vote": 0}
         template, pools = replace(state.template, demos=[]), dict.fromkeys(state.pools, ())
         states[path] = StepState(state.signature, template, pools, (), settings)
-    return replace(program, states=states)
+    program = replace(program, states=states)
+    return on_student()(program) if any(s.predictor.lm for s in steps.values()) else program
 
 
-def _calls(root: Trace, mode: Mode) -> Iterator[dict[str, Any]]:
+def _records(outcome: Outcome, mode: Mode) -> Iterator[Record]:
     """Each model call, as the student will meet it: in its own format, with no demonstrations."""
-    for trace in root.walk(kept=True):
-        if trace.kind == "model":
-            form = trace.source.predictor.form
-            inputs, reason = {**form.signature.defaults, **trace.inputs}, bool(trace.rationale)
-            prompt = render(form, mode, inputs, (), instructions=form.instructions, reason=reason)
-            reply = write_reply(form, trace.value, trace.rationale, mode=mode)
-            if prompt.messages:
-                turns = (*prompt.messages, Message("assistant", reply))
-                yield {
-                    "step": trace.step,
-                    "messages": [{"role": t.role, "content": t.content} for t in turns],
-                }
-            else:
-                yield {"step": trace.step, "prompt": prompt.text, "completion": f" {reply}"}
+    for _, call in outcome.model_calls(kept=True):
+        if call.turns:
+            raise DefinitionError(f"'{call.step}' calls tools, which distill cannot teach.")
+        form, search = call.source.predictor.form, call.source.search
+        given = {**form.signature.defaults, **call.inputs}
+        inputs = {n: v for n, v in given.items() if n not in as_names(search and search.where)}
+        reason = bool(call.rationale)
+        prompt = render(form, mode, inputs, (), instructions=form.instructions, reason=reason)
+        reply = write_reply(form, call.value, call.rationale, mode=mode)
+        record: Record = {"prompt": prompt.text, "completion": f" {reply}"}
+        if prompt.messages:
+            turns = (*prompt.messages, Message("assistant", reply))
+            record = {"messages": [{"role": t.role, "content": t.content} for t in turns]}
+        yield {"step": call.step, **outcome.mask(record)}
 
 
-def _pair(record: dict[str, Any]) -> tuple[Prompt, str]:
+def _pair(record: Record) -> tuple[Prompt, str]:
     if "messages" not in record:
         return Prompt(record["prompt"]), record["completion"].strip()
     *asked, reply = (Message(**turn) for turn in record["messages"])

@@ -181,7 +181,7 @@ def test_wild_settings_in_a_file_are_refused_or_cost_nothing(tmp_path):
 
     assert prompts_of(loaded({"multihop": {"k": 10**12}})) == prompts_of(loaded({}))
     for settings in ({"few_shot": {"seed": [1]}}, {"multihop": {"queries": 10**9}}):
-        with pytest.raises(icl.DataError, match="saved step .answer. does not fit"):
+        with pytest.raises(icl.DataError, match="saved step 'answer' does not fit"):
             loaded(settings)
 
 

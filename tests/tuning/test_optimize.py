@@ -70,17 +70,7 @@ def test_nothing_that_validates_worse_is_kept_and_weak_candidates_leave_early():
     assert max(attempt.n for attempt in result.attempts[1:]) < result.attempts[0].n
 
 
-def test_a_teacher_reads_failures_and_proposes_an_instruction():
-    teacher = FakeLM({"Mistakes:": "Think of cups.", "Examples:": "thing", "Text:": "food"})
-    result, _ = optimized(
-        lambda p: TOPICS.get(asked(p), "food") if "cups" in p else "food", teacher=teacher
-    )
-    assert result.after.mean == 100
-    assert result.program.learned()[""].template.instructions == "Think of cups"
-    assert any("wrote 'food', not 'drink'" in prompt for prompt in teacher.prompts)
-
-
-def test_given_templates_and_label_words_are_tried():
+def test_given_templates_are_tried():
     template = icl.Template(words={"drink": "wet", "food": "dry"})
     words = {"drink": "wet", "food": "dry"}
     result, _ = optimized(
@@ -116,25 +106,6 @@ def test_a_budget_too_small_for_the_start_is_an_error():
         optimized("food", tokens=100)
 
 
-def test_a_killed_search_resumes_without_repeating_its_work(tmp_path):
-    whole, all_calls = optimized(copies_a_demonstration)
-    calls = iter(range(10**6))
-    with pytest.raises(icl.LMUnavailable):
-        optimized(
-            lambda p: (
-                copies_a_demonstration(p) if next(calls) < 110 else icl.LMUnavailable("killed")
-            ),
-            out=tmp_path,
-        )
-    with (tmp_path / "trials.jsonl").open("a") as journal:
-        journal.write('["torn')
-    resumed, lm = optimized(copies_a_demonstration, out=tmp_path)
-    assert (resumed.attempts, resumed.gain) == (whole.attempts, whole.gain)
-    assert len(lm.requests) <= len(all_calls.requests) - 96
-    with pytest.raises(icl.DataError, match="other settings"):
-        optimized("food", train=TRAIN[:50], out=tmp_path)
-
-
 def test_a_saved_file_cannot_name_a_model_or_a_server(tmp_path):
     ask.save(path := tmp_path / "ask.json")
     document = json.loads(path.read_text())
@@ -162,17 +133,49 @@ def test_a_candidate_or_an_example_that_raises_does_not_end_the_search():
     assert "Failed calls" in str(result)
 
 
-def test_held_out_examples_leave_the_programs_own_pool():
-    start = icl.few_shot(TRAIN)(sort)
-    _, lm = optimized("food", start, test=TRAIN[:1])
-    assert sum("Text: tea 0\n" in prompt for prompt in lm.prompts) == 1
+@pytest.mark.parametrize("inside_a_program", [False, True])
+def test_held_out_examples_leave_the_programs_own_pool(inside_a_program):
+    shown = icl.few_shot(TRAIN[:12])(sort)
+    start = icl.program(lambda text: shown(text)) if inside_a_program else shown
+    result, _ = optimized(
+        lambda p: TOPICS.get(asked(p), "food") if "Text: tea 0\n" in p or "cups" in p else "no",
+        start,
+        TRAIN[:12],
+        test=TRAIN[:1],
+        templates=[icl.Template(instructions="Think of cups.")],
+    )
+    assert (result.attempts[0].score, result.after.mean) == (0, 100)
+    assert "tea 0" not in str(prompt_of(result.program, "rice"))
 
 
-def test_a_finished_search_is_not_overwritten_by_another(tmp_path):
-    optimized(copies_a_demonstration, out=tmp_path)
-    for change in ({"tokens": 5000}, {"templates": [icl.Template(instructions="Go.")]}):
-        with pytest.raises(icl.DataError, match="other settings"):
-            optimized(copies_a_demonstration, out=tmp_path, **change)
+def test_it_runs_on_the_steps_own_models_alone():
+    @icl.step(lm=FakeLM(copies_a_demonstration, mode="completion"))
+    def own(text: str) -> Literal["drink", "food"]: ...
+
+    assert icl.optimize(own, TRAIN).after.mean == 100
+
+
+def test_a_method_is_optimized_and_loads_onto_another_instance(tmp_path):
+    class Shop:
+        @icl.program
+        def aisle(self, text: str) -> str:
+            return sort(text)
+
+    optimized(copies_a_demonstration, Shop().aisle, out=tmp_path)
+    with icl.using(FakeLM(copies_a_demonstration, mode="completion")):
+        assert Shop().aisle.load(tmp_path / "program.json")("tea 99") == "drink"
+
+
+def test_a_data_frame_serves_as_examples():
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame([{**e.inputs, "label": e.output} for e in TRAIN])
+    result, _ = optimized(copies_a_demonstration, train=frame[8:], test=frame[:8])
+    assert (result.n, result.after.mean) == (8, 100)
+
+
+def test_a_score_above_one_is_refused():
+    with pytest.raises(icl.DefinitionError, match="from 0 to 1"):
+        optimized("food", metric=lambda value, expected: 4)
 
 
 def test_a_template_that_fits_no_step_is_refused():
