@@ -1,4 +1,4 @@
-"""What optimize, distill and adaptive voting gain: python benchmarks/improving.py DATA JOB"""
+"""What optimize, distill and adaptive voting gain: python benchmarks/improving.py JOB --data DIR"""
 
 import argparse
 import json
@@ -27,6 +27,53 @@ def trec(
 def sst2(text: str) -> Literal["negative", "positive"]:
     """Is the film review negative or positive?"""
     raise NotImplementedError
+
+
+# The poor instruction: most messages about money mention an order too.
+@icl.step
+def route(message: str) -> Literal["billing", "shipping"]:
+    """Choose shipping for any message about an order."""
+    raise NotImplementedError
+
+
+@icl.step
+def billing(message: str) -> Literal["refund", "send_invoice"]:
+    """Choose the action."""
+    raise NotImplementedError
+
+
+@icl.step
+def shipping(message: str) -> Literal["track_parcel", "change_address"]:
+    """Choose the action."""
+    raise NotImplementedError
+
+
+@icl.program
+def support(message: str) -> str:
+    """Pick a desk, which chooses the action."""
+    return billing(message) if route(message) == "billing" else shipping(message)
+
+
+def right_action(action: str, expected: str) -> icl.Feedback:
+    desk = "billing" if expected in ("refund", "send_invoice") else "shipping"
+    return icl.Feedback(action == expected, f"The right action is {expected}, at the {desk} desk.")
+
+
+def mending_a_router(options: Any) -> None:
+    """The 60 messages and their labels are model-written. The last 30 are kept for the test."""
+    examples = icl.load_examples(Path(__file__).with_name("support_messages.csv"), support)
+    result = icl.optimize(
+        support,
+        examples[:30][: options.train],
+        right_action,
+        test=examples[30:][: options.limit],
+        tokens=options.tokens,
+        out=options.out,
+        concurrency=options.concurrency,
+    )
+    print(*result.attempts, result, sep="\n")
+    for path, state in result.program.states.items():
+        print(f"{path}: {state.template.instructions!r}")
 
 
 def split(options: Any, step: icl.Step[[str], Any]) -> tuple[list[icl.Example], list[icl.Example]]:
@@ -89,6 +136,7 @@ def voting(options: Any) -> None:
 JOBS: dict[str, Callable[[Any], None]] = {
     "optimize-trec": lambda options: optimizing(options, trec),
     "optimize-sst2": lambda options: optimizing(options, sst2),
+    "optimize-router": mending_a_router,
     "distill": distilling,
     "voting": voting,
 }
@@ -96,12 +144,14 @@ JOBS: dict[str, Callable[[Any], None]] = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
     parser.add_argument("jobs", nargs="+", choices=JOBS)
+    parser.add_argument("--data", type=Path, default=Path("data"), help="holds trec/ and sst2/")
     parser.add_argument("--lm", default=MODEL)
     parser.add_argument("--train", type=int, default=1000)
     parser.add_argument("--limit", type=int, default=100, help="test examples")
     parser.add_argument("--tokens", type=int, default=100_000)
+    parser.add_argument("--out", type=Path, help="where optimize-router resumes")
+    parser.add_argument("--concurrency", type=int, default=32, help="for optimize-router")
     options = parser.parse_args()
     # The cache lets plain kNN reuse the replies that optimize has paid for.
     with tempfile.TemporaryDirectory() as folder:
