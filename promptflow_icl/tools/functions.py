@@ -26,7 +26,8 @@ def as_function(given: Callable[..., Any] | Function) -> Function:
     if isinstance(given, Function):
         return given
     given = step_of(given)  # type: ignore[arg-type]
-    named: Any = getattr(given, "func", given)  # A functools.partial has neither name nor docstring.
+    # A functools.partial has neither name nor docstring.
+    named: Any = getattr(given, "func", given)
     name = getattr(named, "__name__", "")
     if not (callable(given) and re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)):
         raise DefinitionError(f"A tool is a function with a name in ASCII, not {given!r:.60}.")
