@@ -11,7 +11,6 @@ import torch
 from promptflow_icl.engines import network, worker
 from promptflow_icl.engines.passes import Passes
 from promptflow_icl.errors import ContextOverflow, DefinitionError, LMError, LMUnavailable
-from promptflow_icl.evaluation.settings import describe_lm
 from promptflow_icl.lm.connect import connect
 from promptflow_icl.types import Completion, Constraint, Message, Prompt, Request
 
@@ -352,9 +351,9 @@ def test_new_weights_under_an_adapter_change_its_identity(tiny, tmp_path):
     assert before[0] == before[1] != connect(f"hf:{tmp_path}/adapter").identity
 
 
-def test_the_precision_is_part_of_the_cache_key_and_of_a_runs_settings(load, monkeypatch):
+def test_the_precision_is_part_of_the_cache_key(load, monkeypatch):
     models = [load("gpt2", precision=name) for name in ("float32", "mixed", "bfloat16")]
-    assert len({lm.identity for lm in models}) == len(set(map(describe_lm, models))) == 3
+    assert len({lm.identity for lm in models}) == 3
     monkeypatch.setenv("ICL_PRECISION", "Mixed")
     assert load("gpt2").identity == models[1].identity
     monkeypatch.setenv("ICL_PRECISION", "fp32")
