@@ -1,6 +1,7 @@
 """E-mail: one message (.eml) or many (.mbox), with the documents that are attached."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import replace
 from email import message_from_bytes, policy
@@ -23,16 +24,19 @@ _MBOX_LINE = re.compile(rb"(?:\A|(?<=\n))From \S+ +\w{3} \w{3} [ \d]?\d .*\n")
 
 
 def read(content: bytes) -> Outline:
-    content = content.removeprefix(b"\xef\xbb\xbf")
-    sources = _MBOX_LINE.split(content) if _MBOX_LINE.match(content) else [content]
-    messages = [message_from_bytes(s, policy=policy.default) for s in sources if s.strip()]
-    outline = Outline([])
-    for message in messages:
-        if not any(name in message for name in ("Subject", *_HEADERS)):
-            raise DataError("damaged, or not an e-mail: it has no sender, date or subject.")
-        _add_message(outline, message, level=1)
-    if len(messages) == 1:
-        outline.metadata = {name.lower(): value for name, value in _headers(messages[0]).items()}
+    content, outline = content.removeprefix(BOM_UTF8), Outline([])
+    is_mailbox = _MBOX_LINE.match(content)
+    sources = _MBOX_LINE.split(content)[1:] if is_mailbox else [content]
+    for number, source in enumerate(sources, 1):
+        unescaped = source.replace(b"\n>From ", b"\nFrom ") if is_mailbox else source
+        message = message_from_bytes(unescaped, policy=policy.default)
+        try:
+            _add_message(outline, message, level=1)
+        except DataError as error:
+            outline.unread.append(f"message {number}: {error}" if len(sources) > 1 else str(error))
+        else:
+            if len(sources) == 1:
+                outline.metadata = {key.lower(): value for key, value in _headers(message).items()}
     return outline
 
 
@@ -41,31 +45,31 @@ def _headers(message: EmailMessage) -> dict[str, str]:
 
 
 def _add_message(outline: Outline, message: EmailMessage, level: int) -> None:
-    headers = "\n".join(f"{name}: {value}" for name, value in _headers(message).items())
-    subject = " ".join(str(message["Subject"] or "").split())[:MAX_HEADING]
-    body, attached = [Section(text=headers)], []
+    if not any(name in message for name in ("Subject", *_HEADERS)):
+        raise DataError("damaged, or not an e-mail: it has no sender, date or subject.")
+    body, attached = list[Section](), []
     for part in _shown_parts(message):
         is_text = part.get_content_type() in ("text/plain", "text/html")
         if is_text and not part.is_attachment() and not part.get_filename():
             body += _text_sections(part)
         else:
             attached.append(part)
-    if len(body) > 1 and not body[1].heading:
-        # The sender and the date stay in one passage with what they introduce.
-        body[:2] = [_after(headers, body[1])]
-    body[0].heading, body[0].level = subject, level
-    outline.sections += [body[0], *_below(level, body[1:])]
+    first, *rest = body or [Section()]
+    # The sender and the date stay in one passage with what they introduce.
+    opening = "".join(f"{name}: {value}\n" for name, value in _headers(message).items())
+    shift = len(opening := opening and f"{opening}\n")
+    outline.sections += [
+        Section(
+            text=(opening + first.text).rstrip(),
+            heading=" ".join(str(message["Subject"] or "").split())[:MAX_HEADING],
+            level=level,
+            blocks=[offset + shift for offset in first.blocks],
+            code=[(start + shift, end + shift) for start, end in first.code],
+        ),
+        *_below(level, rest),
+    ]
     for part in attached:
         _add_attachment(outline, part, level + 1)
-
-
-def _after(opening: str, section: Section) -> Section:
-    shift = len(opening) + 2
-    return Section(
-        text=f"{opening}\n\n{section.text}".strip("\n") if opening else section.text,
-        blocks=[offset + shift for offset in section.blocks] if opening else section.blocks,
-        code=[(a + shift, b + shift) for a, b in section.code] if opening else section.code,
-    )
 
 
 def _shown_parts(part: Any) -> Iterator[EmailMessage]:

@@ -16,7 +16,8 @@ from promptflow_icl.types import Passage
 MAX_HEADING = 500
 # What programs write where the author gave no title.
 PLACEHOLDER_TITLE = re.compile(
-    r"(?i)untitled|^unknown$|^microsoft (word|excel) -|powerpoint[ -]pr|^about:|^\(.*\)$|\.[a-z]{3,4}$"
+    r"(?i)untitled|^microsoft (word|excel) -|powerpoint[ -]pr|^about:|^\(.*\)$"
+    r"|^unknown$|\.[a-z]{3,4}$"
     r"|^(document|slide|presentation|book|sheet|layout|page|print|scan|(unknown )?title) ?\d*$"
 )
 

@@ -120,12 +120,15 @@ def _shown_value(form: Any, annotation: Any) -> str:
     kind = raw.FPDFAnnot_GetSubtype(annotation)
     if kind == raw.FPDF_ANNOT_FREETEXT:
         return _string(raw.FPDFAnnot_GetStringValue, annotation, b"Contents")
-    if kind != raw.FPDF_ANNOT_WIDGET or not form:
+    if kind != raw.FPDF_ANNOT_WIDGET:
         return ""
+    # A box shows the appearance that this names.
+    state = _string(raw.FPDFAnnot_GetStringValue, annotation, b"AS")
+    if not form:  # Tools that merge files drop the form, and leave its fields on the pages.
+        value = _string(raw.FPDFAnnot_GetStringValue, annotation, b"V")
+        return CHECK_BOXES[state != "Off"] if state else value
     field = raw.FPDFAnnot_GetFormFieldType(form, annotation)
     if field in (raw.FPDF_FORMFIELD_CHECKBOX, raw.FPDF_FORMFIELD_RADIOBUTTON):
-        # Its appearance is what a reader of the page sees.
-        state = _string(raw.FPDFAnnot_GetStringValue, annotation, b"AS")
         state = state or _string(raw.FPDFAnnot_GetFormFieldValue, form, annotation)
         return CHECK_BOXES[state not in ("", "Off")]
     if raw.FPDFAnnot_GetFormFieldFlags(form, annotation) & raw.FPDF_FORMFLAG_TEXT_PASSWORD:

@@ -158,6 +158,8 @@ def _chunks_of(record: dict[str, Any], name: str, number: int, fit: Fit) -> list
     linked = fields.pop("text_with_links", None)
     if isinstance(fields.get("metadata"), dict):
         fields = fields.pop("metadata") | fields
+    # A filter would miss a value with a stray space.
+    fields = {key: v.strip() if isinstance(v, str) else v for key, v in fields.items()}
     passage = Passage(
         id=_as_text(id).strip() or f"{name}:{number}",
         title=_as_text(title).strip(),

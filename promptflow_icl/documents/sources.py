@@ -154,7 +154,9 @@ def refusal_by_name(path: PurePath) -> str:
         return f"unsupported file type ({path.suffix or 'no suffix'}).{advice}"
     if is_named_as_secret(path.name):
         return "its name says that it holds secrets. Rename it if it does not."
-    return f"a picture. {ocr.ADVICE}" if kind == "picture" and not ocr.languages() else ""
+    if kind == "picture" and not ocr.languages():
+        return f"unsupported file type ({path.suffix}) without OCR. {ocr.ADVICE}"
+    return ""
 
 
 class _Ignores(IgnoreFilterManager):

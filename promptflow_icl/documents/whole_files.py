@@ -10,6 +10,7 @@ from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
 
+from promptflow_icl.documents import ocr
 from promptflow_icl.documents.outline import Outline, Section
 from promptflow_icl.errors import DataError
 from promptflow_icl.files import naming
@@ -30,6 +31,7 @@ MAX_MEGABYTES = {
 }
 MAX_MEMORY_MEGABYTES = 2000
 MAX_SECONDS = 300
+MAX_SECONDS_WITH_OCR = 3000
 # Markup of up to this many bytes can do little harm, and a process costs more than reading it.
 _SMALL_BYTES = 200_000
 
@@ -55,7 +57,8 @@ def read_content(content: bytes, kind: str) -> Outline:
 
 def _read_in_subprocess(path: Path, kind: str) -> Outline:
     """Then a file that exhausts memory or crashes its parser ends no build."""
-    limits = MAX_MEMORY_MEGABYTES, MAX_SECONDS
+    may_need_ocr = kind in ("pdf", "picture", "mail") and ocr.languages()
+    limits = MAX_MEMORY_MEGABYTES, MAX_SECONDS_WITH_OCR if may_need_ocr else MAX_SECONDS
     command = [sys.executable, "-P", "-m", __name__, str(path), kind, *map(str, limits)]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     # Each thread of a numerical library reserves address space, which counts against the limit.

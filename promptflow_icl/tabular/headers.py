@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import chain, pairwise, repeat
+from itertools import accumulate, chain, pairwise, repeat
 from typing import TypeAlias
 
 # A row's cells, after its line number.
@@ -46,8 +46,28 @@ def find_header(rows: list[Row]) -> Row | None:
     usual = max(widths, key=lambda filled: (widths[filled], filled))
     for index, row in enumerate(rows):
         if not _is_title(rows[index : index + 3], usual):
-            return row if len(rows[0][1]) > 1 or _opens_table(rows, index) else None
+            if len(rows[0][1]) == 1 and not _opens_table(rows, index):
+                return None
+            return _under_group_names(rows[index : index + 3]) or row
     return rows[0]
+
+
+def _under_group_names(rows: list[Row]) -> Row | None:
+    """The second row of a header whose first names groups of columns, as merged cells do."""
+    if len(rows) < 3:
+        return None
+    (_, groups), (number, names) = rows[:2]
+    filled = sum(bool(cell.strip()) for cell in groups)
+    has_gaps = not all(cell.strip() for cell in groups[1 : width(groups)])
+    if not (has_gaps and 2 * filled <= width(names) + 1 and all(names[1:]) and are_names(names)):
+        return None
+    above = accumulate(chain(groups, repeat("")), lambda group, cell: cell or group)
+    # "Q1" under both "2025" and "2026" needs its group.
+    repeats = Counter(names)
+    pairs = zip(names, above, strict=False)
+    return number, [
+        f"{g} {name}".strip() if repeats[name] > 1 or not name else name for name, g in pairs
+    ]
 
 
 def _is_title(rows: list[Row], usual_width: int) -> bool:

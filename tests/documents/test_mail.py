@@ -61,11 +61,16 @@ def test_a_mailbox_gives_each_message_under_its_subject(passages):
     ]
 
 
-def test_a_message_that_is_cut_short_or_misdeclared_is_refused(text):
+def test_a_damaged_message_in_a_mailbox_costs_no_other(read):
+    mails, skipped = [b"Subject: Hi\n\nTh\xe9\n", bytes(message())], []
+    box = b"".join(b"From zoe Mon May  6 08:00:00 2024\n" + mail for mail in mails)
+    assert [c.passage.title for c in read("a.mbox", box, skipped=skipped)] == ["Café hours"]
+    assert [entry.reason[:18] for entry in skipped] == ["message 1: damaged"]
+
+
+def test_a_message_that_is_cut_short_or_is_none_is_refused(read):
     (mail := message()).add_attachment("x" * 500, filename="a.txt")
-    with pytest.raises(DataError, match="cut short"):
-        text("mail", bytes(mail)[:-200])
-    with pytest.raises(DataError, match="its text is not utf-8"):
-        text("mail", b"Subject: Hi\n\nTh\xe9")
+    with pytest.raises(DataError, match=r"^cut short"):
+        read("a.eml", bytes(mail)[:-200])
     with pytest.raises(DataError, match="not an e-mail"):
-        text("mail", b"Just some words.")
+        read("a.eml", b"Just some words.")

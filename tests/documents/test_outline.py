@@ -18,7 +18,7 @@ def paragraphs_of(section):
     if section.blocks:
         cuts = pairwise([0, *section.blocks, len(section.text)])
         return [section.text[start:end] for start, end in cuts]
-    return re.split(r"(?<=\.\n)" if section.page else r"(?<=\n\n)", section.text)
+    return re.split(r"(?<=\n\n)", section.text)
 
 
 def edits(paragraph, other):
@@ -56,7 +56,9 @@ def test_changing_any_one_paragraph_changes_few_chunks(shared_data):
                     new = [*old[:index], *edit, *old[index + 1 :]]
                     blocks = list(accumulate(map(len, new))) if section.blocks else []
                     sections = list(outline.sections)
-                    sections[place] = replace(section, text="".join(new), blocks=blocks)
+                    text = "".join(new)
+                    code = [m.span() for m in re.finditer(r"(?ms)^(`{3,})\n.*?\n\1", text)]
+                    sections[place] = replace(section, text=text, blocks=blocks, code=code)
                     after = replace(outline, sections=sections).chunks(file.name, fit)
                     changed[kind][len({str(chunk.passage) for chunk in after} - before)] += 1
     sizes = [fit.count_tokens(str(c.passage)) for f in files for c in read_chunks(f, fit, [])]

@@ -154,6 +154,11 @@ def test_a_form_s_value_stands_beside_its_label(text, field, expected):
     assert text("pdf", pdf(page, fields=[field])) == f"{expected}\n\nSigned:"
 
 
+def test_a_value_is_read_after_a_merge_has_dropped_the_form(text):
+    content = pdf(text_at(50, 700, "Skipper:"), fields=["/FT/Tx/V(Ada)/Rect[120 695 300 712]"])
+    assert text("pdf", content.replace(b"/AcroForm", b"/Whatever")) == "Skipper: Ada"
+
+
 def test_an_arabic_ligature_keeps_the_order_of_its_letters(text):
     # The second word has the ligature's two letters the other way round, as two glyphs.
     glyphs = ["س", "لا", "م", " ", "م", "ا", "ل"]

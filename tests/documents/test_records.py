@@ -134,7 +134,7 @@ def test_public_corpora_give_one_titled_passage_a_record(read, shared_data, name
 
 
 def test_a_value_that_looks_like_a_gap_stays_text(read):
-    chunks = read("a.csv", "text,region\nNone,NA\n")
+    chunks = read("a.csv", "text,region\nNone,NA \n")
     assert [(c.passage.text, c.passage.metadata) for c in chunks] == [("None", {"region": "NA"})]
 
 

@@ -74,6 +74,12 @@ def test_stray_quotes_do_not_join_short_rows_or_rows_around_an_empty_line(rows, 
     assert [row["text"] for row in rows(f'{header}\n2\t"open\n\n3\tshut"\n')] == ['"open', 'shut"']
 
 
+def test_a_header_of_two_rows_names_each_column_once(rows):
+    assert rows("Stock,2025,,2026,\nItem,In,Out,In,Out\nRope,1,2,3,4\n") == [
+        {"Item": "Rope", "2025 In": "1", "2025 Out": "2", "2026 In": "3", "2026 Out": "4"}
+    ]
+
+
 def test_short_rows_and_repeated_or_missing_names_lose_nothing(rows):
     assert rows(",a,a\n0,x,y\n1,z\n") == [
         {"column 1": "0", "a": "x", "a 3": "y"},
