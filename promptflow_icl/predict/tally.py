@@ -18,6 +18,11 @@ from promptflow_icl.template.structures import unwrap
 # A longer answer is a text, not a span.
 _MAX_SPAN_WORDS = 12
 _WORD = re.compile(r"[^\s,;:!?()\"“”]+")
+# A span with one of these beside it is another answer: they deny it, bound it or add to it.
+_QUALIFIERS = re.compile(
+    r"\d|n['’]t\b|\b(?:not?|non|never|neither|nor|without|cannot|and|or|but|than|before|after"
+    r"|nicht|kein\w*|pas|não|sin|sem|sans|ohne|senza|und|et)\b"
+)
 
 
 def tally(samples: list[Sample], output: Any) -> list[list[Sample]]:
@@ -107,6 +112,8 @@ def _merge_spans(groups: dict[Any, list[Sample]], source: str) -> dict[Hashable,
 def _same_span(shorter: str, longer: str, source: str) -> bool:
     # More words may change a number or a yes: "5 million", "no idea".
     if shorter not in longer or not re.search(r"[^\W\d]{4}", shorter):
+        return False
+    if _QUALIFIERS.search(longer.replace(shorter, " ", 1)):
         return False
     if longer in source:
         # "York" means "New York" only if the source has no other York.
