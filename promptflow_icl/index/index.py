@@ -73,6 +73,8 @@ class Index:
                 recipe = recipe.model_copy(update={"chunk_tokens": old.recipe.chunk_tokens})
                 embedder = recorded_embedder(folder, old.recipe.embedder, old.embedder_kind, device)
         model = load_embedder(recipe.embedder if embedder is None else embedder, device)
+        if (old := usable_manifest(folder)) and old.recipe.embedder == model.name:
+            model = model.as_built(old.prefixes)
         options = {
             "sources": [_absolute(Path(source)) for source in recipe.sources],
             "embedder": model.name,
@@ -113,6 +115,7 @@ class Index:
         model = handle.embedder or recorded_embedder(
             self.path, info.recipe.embedder, info.embedder_kind, handle.device
         )
+        model = model.as_built(info.prefixes)
         recipe = self.recipe.model_copy(update={"embedder": model.name})
         check_sources(self.path, info, recipe.sources, snapshot.files)
         self.report = Build(self.path, recipe, model, handle.device, ray).run(passages, snapshot)

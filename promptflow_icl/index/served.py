@@ -63,7 +63,7 @@ class ServerEmbedder(TextEmbedder):
         return ServerEmbedder, (self._spec, self._given)
 
     def as_built(self, prefixes: Mapping[Role, str]) -> "ServerEmbedder":
-        """With the prefixes that an index was built with, where the spec sets none."""
+        """The spec's own prefixes still stand."""
         return ServerEmbedder(self._spec, prefixes)
 
     @cached_property

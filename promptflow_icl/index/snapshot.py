@@ -81,6 +81,7 @@ class Snapshot:
         embedder = self._given or recorded_embedder(
             self._folder, manifest.recipe.embedder, manifest.embedder_kind, self._device
         )
+        embedder = embedder.as_built(manifest.prefixes)
         if not self.is_from(probe_of(embedder)) or embedder.prefixes != manifest.prefixes:
             raise DataError(
                 f"'{embedder.name}' does not give the vectors that {self._folder} was built with, "

@@ -65,12 +65,12 @@ def _constraints(lm: Backend) -> tuple[bool, str]:
         return _ask(lm, constraint=Constraint(**shape), max_tokens=32).completions[0].text.strip()
 
     shape = {"type": "object", "properties": {"k": {"enum": [7]}}, "required": ["k"]}
-    written = text(json={**shape, "additionalProperties": False})
+    written = "".join(text(json={**shape, "additionalProperties": False}).split())
     held = {
         "choices": text(choice=("teal", "plum")) in ("teal", "plum"),
         "patterns": re.fullmatch("[0-9]{3}", text(regex="[0-9]{3}")),
-        "JSON": "".join(written.split())
-        in ('{"k":7}', '{"k":'),  # A tiny model may run on in spaces.
+        # A tiny model may spend the rest of its tokens on spaces.
+        "JSON": written.startswith('{"k"') and '{"k":7}'.startswith(written),
     }
     style = _STYLES.get(lm.profile.constraints or "") if isinstance(lm, ServerLM) else "llguidance"
     kinds = ", ".join(kind for kind in held if held[kind])

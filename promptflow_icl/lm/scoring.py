@@ -18,14 +18,14 @@ _ECHOED_TOKENS = 2**18
 
 async def score(sender: Sender, request: Request) -> Reply:
     model = sender.model
-    unable = f"{model.endpoint.url} cannot score candidates, which takes vLLM's /tokenize"
+    unable = f"{model.endpoint.url} cannot score candidates"
     if not isinstance(model, Vllm):
-        raise LMError(f"{unable}. Use vLLM or an hf: model.")
+        raise LMError(f"{unable}: it gives no likelihoods of a prompt. Use vLLM or an hf: model.")
 
     async def tokens(prompt: Prompt) -> list[int]:
         reply = await model.tokenize(sender.prompt_fields(Request(prompt=prompt)), queue=True)
         if "tokens" not in reply:
-            raise LMError(f"{unable}. Let that route through.")
+            raise LMError(f"{unable} without /tokenize. Let that route through.")
         return list(reply["tokens"])
 
     prompts = (request.prompt, *extended(request.prompt, request.candidates))

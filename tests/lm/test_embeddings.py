@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import promptflow_icl as icl
 from promptflow_icl.errors import DefinitionError, LMError
 from promptflow_icl.index.served import ServerEmbedder
 
@@ -83,3 +84,19 @@ def test_a_text_that_the_server_finds_too_long_is_embedded_in_halves(mock):
     mock.routes["/v1/embeddings"] = embed
     vectors = ServerEmbedder(mock.url).embed_passages(["x", "x" * 150 + "y" * 150])
     np.testing.assert_allclose(vectors, [[1, 0], [0.5**0.5] * 2], rtol=1e-5)
+
+
+def test_an_index_keeps_the_prefixes_that_it_was_built_with(mock, tmp_path):
+    def embed(h):
+        sent.extend(h.body["input"])
+        h.send({"data": [{"embedding": [":" in text, 1]} for text in h.body["input"]]})
+
+    sent, url = [], f"{mock.url}#nomic-embed-text"
+    mock.routes["/v1/embeddings"] = embed
+    one, two, three = ([icl.Passage(text=text)] for text in ("one", "two", "three"))
+    icl.Index.build(one, tmp_path, embedder=f"{url}?query_prefix=&passage_prefix=", reranker=None)
+    index = icl.Index.open(tmp_path, embedder=url)
+    assert [passage.text for passage in index.search("first")] == ["one"]
+    assert index.update(one + two).embedded == 1
+    assert icl.Index.build(one + two + three, tmp_path, embedder=url).report.embedded == 1
+    assert [text for text in sent if "?" not in text] == ["one", "first", "two", "three"]

@@ -336,7 +336,8 @@ from promptflow_icl.types import Prompt, Request
 lm, request = connect(sys.argv[1]), Request(prompt=Prompt("Hi"))
 lm.info
 if not os.fork():
-    print(lm.submit(request).result(10).completions[0].text, connect(sys.argv[1]).info.name, flush=True)
+    own = connect(sys.argv[1])
+    print(lm.submit(request).result(10).completions[0].text, own.info.name, flush=True)
     os._exit(0)
 os.wait()
 print(lm.submit(request).result(10).completions[0].text)
