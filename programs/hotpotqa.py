@@ -207,7 +207,9 @@ def build(name: str, task: Task, flags: Flags, folder: Path | None) -> QA:
         program = program.load(traced)
     if flags.optimize:
         trainee = method(training, **options).load(program)
-        better = runner.optimized(trainee, task.train, icl.f1, flags.optimize, folder, task.seed)
+        better = runner.optimized(
+            trainee, task.train, icl.f1, flags.optimize, folder, task.seed, flags.concurrency
+        )
         program = program.load(better)
     if flags.save:
         program.save(flags.save)

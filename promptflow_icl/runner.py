@@ -162,7 +162,10 @@ class FileFlags(Flags):
     ) -> Step[P, R]:
         """The program after --load, --optimize and --save. `folder` is its run's, if not --out."""
         program = program.load(self.load) if self.load else program
-        program = optimized(program, train, metric, self.optimize, folder or self.out, self.seed)
+        folder = folder or self.out
+        program = optimized(
+            program, train, metric, self.optimize, folder, self.seed, self.concurrency
+        )
         if self.save:
             program.save(self.save)
         return program

@@ -91,16 +91,23 @@ def evaluate_program(
         pool = load_examples(train, program, columns=columns) if train else []
         folder = folder or new_run(program.name)
         # The file may have configured a model, or given each step its own.
-        model = None
+        # A program's steps are found only as it runs, so it may turn out to need no default.
+        model, lazy = None, not (lm or ray or program.model_steps())
         if lm or needs_model(program):
-            model, _ = open_lm(lm, at_once=concurrency or 0, timeout=timeout, thinking=thinking)
+            options: dict[str, Any] = {"timeout": timeout, "thinking": thinking, "lazy": lazy}
+            model, _ = open_lm(lm, at_once=concurrency or 0, **options)
         elif (timeout, thinking) != (None, None):
             raise typer.BadParameter(
                 "--timeout and --thinking need --lm here, since the file sets its own model."
             )
         metrics = {name: _with_own_judge(each) for name, each in metrics.items()}
-        with _also_in_threads(model), using(model, seed=seed, override=bool(lm)):
-            program = optimized(program, pool, next(iter(metrics.values())), seconds, folder, seed)
+        with (
+            _also_in_threads(model),
+            using(model, seed=seed, override=bool(lm)),
+            _naming_models() if lazy else contextlib.nullcontext(),
+        ):
+            first_metric = next(iter(metrics.values()))
+            program = optimized(program, pool, first_metric, seconds, folder, seed, concurrency)
             with _telling_where_it_stopped(folder):
                 result = evaluate(
                     program, examples, metrics, out=folder, concurrency=concurrency, ray=ray
@@ -124,6 +131,18 @@ def _with_own_judge(metric: Metric) -> Metric:
             return resolved(metric(*args, **kwargs))
 
     return judge
+
+
+def _naming_models() -> contextlib.AbstractContextManager[None]:
+    """Name each model when a step first calls it."""
+    first_calls: dict[str, object] = {}
+
+    def name(model: LM) -> LM:
+        if first_calls.setdefault(model.info.name, call := object()) is call:
+            err.print(f"Model: {model.info.name}", style="dim")
+        return model
+
+    return within(intercept=name)
 
 
 @contextlib.contextmanager

@@ -17,14 +17,19 @@ def open_lm(
     *,
     timeout: float | None = None,
     thinking: bool | None = None,
+    lazy: bool = False,
 ) -> tuple[LM, bool]:
-    """Connect to the model and name it. Also tells whether it runs in this process."""
+    """Connect to the model and name it. Also tells whether it runs in this process.
+
+    With `lazy` it is not named, and so is neither loaded nor reached before its first call.
+    """
     spec = spec or environment_spec() or default
     embedded = kind_of(spec) == "hf"
     # --concurrency counts examples. A server's own limit on requests must not hold them back.
     concurrency = None if embedded or at_once <= CONCURRENCY else at_once
     model = connect(spec, concurrency=concurrency, timeout=timeout, thinking=thinking)
-    err.print(f"Model: {model.info.name}{' (embedded)' if embedded else ''}", style="dim")
+    if not lazy:
+        err.print(f"Model: {model.info.name}{' (embedded)' if embedded else ''}", style="dim")
     return model, embedded
 
 

@@ -10,7 +10,7 @@ from promptflow_icl.core.step import Step
 from promptflow_icl.display import table
 from promptflow_icl.evaluation.metrics import Metric
 from promptflow_icl.evaluation.result import Evaluation
-from promptflow_icl.tuning.optimize import optimize
+from promptflow_icl.tuning.optimize import CONCURRENCY, optimize
 from promptflow_icl.types import Example
 
 P = ParamSpec("P")
@@ -27,12 +27,21 @@ def optimized(
     seconds: float | None,
     folder: Path | None,
     seed: int,
+    concurrency: int | None = None,
 ) -> Step[P, R]:
     """What --optimize does. Without that flag, the program as it is."""
     if seconds is None:
         return program
     place = folder and folder / "optimize"
-    result = optimize(program, train, metric, seconds=seconds, out=place, seed=seed)
+    result = optimize(
+        program,
+        train,
+        metric,
+        seconds=seconds,
+        out=place,
+        seed=seed,
+        concurrency=concurrency or CONCURRENCY,
+    )
     err.print(str(result))
     if place:
         err.print(f"To use it again: --load {place / 'program.json'}")

@@ -25,11 +25,12 @@ from promptflow_icl.evaluation.metrics import (
     names_of,
 )
 from promptflow_icl.evaluation.pooled import Pooled
-from promptflow_icl.evaluation.redaction import redacted, secrets_in
+from promptflow_icl.evaluation.redaction import masker_for, redacted, without_secrets
 from promptflow_icl.evaluation.replies import Recorded, Replay
 from promptflow_icl.evaluation.unlabelled import is_unlabelled
 from promptflow_icl.plain import plain
 from promptflow_icl.template.annotations import unwrap
+from promptflow_icl.template.values import Masker
 from promptflow_icl.types import Example, Reply
 
 Details: TypeAlias = Callable[[Run[Any], Example], Mapping[str, Any]]
@@ -92,14 +93,13 @@ class Attempt:
             judged = [child.to_json() for child in scoring.children]
             fields |= _non_empty(trace=trace.to_json(), judge_traces=judged)
         calls = [node for root in (running, scoring) for node in root.walk()]
-        secrets = self.secrets_of(example, *(part for c in calls for part in (c.inputs, c.value)))
-        if secrets:
-            replies = {k: r for k, r in replies.items() if redacted(plain(r), secrets) == plain(r)}
+        mask = self.masker(example, *(part for c in calls for part in (c.inputs, c.value)))
+        replies = without_secrets(replies, mask)
         # The head comes first in the file, and no field from `details` may replace it.
-        record = task.head | redacted(plain(fields), secrets) | task.head
+        record = task.head | redacted(plain(fields), mask) | task.head
         return Outcome(record, replies, replay.seconds, replay.unidentified, fatal)
 
-    def secrets_of(self, example: Example, *others: Any) -> list[str]:
+    def masker(self, example: Example, *others: Any) -> Masker:
         """Plain text that is given for a SecretStr parameter is a secret too."""
         types = self.program.declared.types
         declared = [
@@ -107,7 +107,7 @@ class Attempt:
             for name, value in example.inputs.items()
             if isinstance(value, str) and unwrap(types.get(name))[0] is SecretStr
         ]
-        return secrets_in([example, *declared, *others])
+        return masker_for([example, *declared, *others])
 
     def _scored(self, run: Run[Any], example: Example) -> Record:
         given = {

@@ -9,11 +9,16 @@ from typing import Any, TypeAlias
 from rich.console import Group
 from rich.text import Text
 
-from promptflow_icl.display import Shown, table
+from promptflow_icl.display import table
 from promptflow_icl.errors import DataError
 from promptflow_icl.evaluation.folder import Record
 from promptflow_icl.evaluation.pooled import POOLED
-from promptflow_icl.evaluation.result import Evaluation, open_evaluation, summarise_records
+from promptflow_icl.evaluation.result import (
+    Evaluation,
+    Printed,
+    open_evaluation,
+    summarise_records,
+)
 from promptflow_icl.evaluation.scores import Score, difference, scale_of
 from promptflow_icl.files import PathLike
 from promptflow_icl.template.render import show
@@ -45,7 +50,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Comparison(Shown):
+class Comparison(Printed):
     """Both runs on the examples that they share, and the second's gain over the first."""
 
     before: Evaluation
@@ -85,6 +90,9 @@ class Comparison(Shown):
                 verdict = "is within the noise"
             elif others and (others.low > 0 if gain.mean > 0 else others.high < 0):
                 verdict = "is clear of the noise"
+                verdict += (
+                    f": without the {failed:,} that failed it is {others:+}" if failed else ""
+                )
             else:
                 verdict = f"rests on the {failed:,} examples that failed"
                 verdict += f": without them it is {others:+}" if others else ""

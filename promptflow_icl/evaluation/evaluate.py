@@ -103,8 +103,8 @@ def _tasks(attempt: Attempt, examples: Sequence[Example]) -> list[Task]:
     for position, example in enumerate(examples):
         # Examples from two files are both numbered from 1.
         id_ = _numbered(str(position + 1 if example.id is None else example.id), copies)
-        secrets = attempt.secrets_of(example)
-        inputs, expected = redacted(plain([example.inputs, example.output]), secrets)
+        mask = attempt.masker(example)
+        inputs, expected = redacted(plain([example.inputs, example.output]), mask)
         head = {"id": id_, "position": position, "example": digest([inputs, expected])}
         tasks.append(Task(example, head | {"inputs": inputs, "expected": expected}))
     return tasks

@@ -30,8 +30,19 @@ class NoRecords(DataError):
     """The run has started, and no example has ended."""
 
 
+class Printed(Shown):
+    """The built-in `print` shows its tables too."""
+
+    def __str__(self) -> str:
+        from rich.console import Console
+
+        (console := Console(color_system=None, force_jupyter=False)).begin_capture()
+        console.print(self)
+        return console.end_capture().rstrip("\n")
+
+
 @dataclass(frozen=True)
-class Evaluation(Shown):
+class Evaluation(Printed):
     """Scores run from 0 to 100. An example that failed scores 0, and counts in `n`."""
 
     scores: Mapping[str, Score]

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from promptflow_icl.checks import refuse_unknown
-from promptflow_icl.display import Shown, table
+from promptflow_icl.display import table
 from promptflow_icl.errors import DefinitionError, needs_extra
 from promptflow_icl.evaluation.folder import claimed
+from promptflow_icl.evaluation.result import Printed
 from promptflow_icl.files import PathLike, naming, write_text
 from promptflow_icl.lab.rows import Row, distinct, grouped
 
@@ -35,8 +36,8 @@ _STYLE: Any = {
 
 
 @dataclass(frozen=True)
-class Result(Shown):
-    """It prints with rich as a table, with the finding below."""
+class Result(Printed):
+    """It prints as a table, with the finding below."""
 
     title: str
     rows: list[Row]

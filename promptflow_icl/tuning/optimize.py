@@ -32,6 +32,7 @@ from promptflow_icl.types import LM, Example
 P = ParamSpec("P")
 R = TypeVar("R")
 
+CONCURRENCY = 32
 _FOLDER_KIND = "promptflow_icl search"
 _DEFAULT_SECONDS = 600
 _LEAST_EXAMPLES, _HELD_OUT_SHARE, _MOST_HELD_OUT = 10, 0.3, 200
@@ -76,7 +77,7 @@ def optimize(
     validation: int = 96,
     out: PathLike | None = None,
     seed: int = 0,
-    concurrency: int = 32,
+    concurrency: int = CONCURRENCY,
 ) -> Optimized[P, R]:
     """Try demonstrations, instructions and settings one at a time, and keep each clear gain.
 

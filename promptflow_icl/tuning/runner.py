@@ -17,8 +17,9 @@ from promptflow_icl.core.step import Step
 from promptflow_icl.core.trace import Trace
 from promptflow_icl.errors import FATAL
 from promptflow_icl.evaluation.metrics import Metric, measure
+from promptflow_icl.evaluation.redaction import masker_for, without_secrets
 from promptflow_icl.evaluation.replies import Replay, ReplyLog
-from promptflow_icl.plain import digest, plain
+from promptflow_icl.plain import digest
 from promptflow_icl.template.values import Masker
 from promptflow_icl.types import LM, Example, Reply
 
@@ -55,8 +56,7 @@ class Outcome:
     @cached_property
     def mask(self) -> Masker:
         """Hides every secret of the run, even where a program has passed it on as plain text."""
-        inputs = [self.example.inputs, *(node.inputs for node in self.trace.walk())]
-        return Masker({"inputs": inputs})
+        return masker_for([self.example.inputs, *(node.inputs for node in self.trace.walk())])
 
 
 class Runner:
@@ -107,8 +107,7 @@ class Runner:
                     stacklevel=1,
                 )
         if self._log:
-            public = {k: r for k, r in logged.new.items() if outcome.mask(plain(r)) == plain(r)}
-            self._log.add(name, public, elapsed)
+            self._log.add(name, without_secrets(logged.new, outcome.mask), elapsed)
         if isinstance(outcome.error, FATAL):
             raise outcome.error
         return replace(outcome, cost=Cost(meter.total_tokens(), seconds + sum(paid.seconds)))

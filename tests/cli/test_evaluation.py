@@ -159,6 +159,9 @@ def mood(review: str) -> str: ...
 @icl.step
 def plain(review: str) -> str: ...
 
+def wrapped(review: str) -> str:
+    return mood(review)
+
 def threaded(review: str) -> str:
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(plain, review).result()
@@ -182,6 +185,14 @@ def test_lm_replaces_the_program_s_models_and_not_a_judge_s(cli, monkeypatch, na
     assert cli(f"eval own.py:{name} --data data.csv {flags}") == 0
     assert (json.loads(cli.out)["accuracy"], json.loads(cli.out)["judged"]) == (75, 100)
     assert (given["timeout"], given["thinking"]) == (7, True)
+
+
+def test_a_program_whose_steps_have_their_own_models_loads_no_default(cli, monkeypatch):
+    Path("own.py").write_text(OWN_MODELS)
+    monkeypatch.setenv("ICL_LM", f"hf:{Path('no-model').resolve()}")
+    assert cli("eval own.py:wrapped --data data.csv --json") == 0
+    assert json.loads(cli.out)["tokens_by_model"].keys() == {"fake"}
+    assert cli.err == "Model: fake\n"
 
 
 def test_a_model_s_flag_is_not_ignored_where_the_file_sets_the_model(cli):

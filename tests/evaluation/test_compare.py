@@ -64,3 +64,17 @@ def test_a_metric_that_has_changed_under_its_name_is_pointed_out():
     runs = [evaluated(RIGHT, metric={"score": metric})[0] for metric in (icl.f1, icl.accuracy)]
     with pytest.raises(icl.DataError, match="no metric in common"):
         icl.compare(*runs)
+
+
+def test_a_real_difference_that_failures_enlarge_is_also_given_without_them():
+    def reply(prompt):
+        return icl.LMError("502") if "q1" in prompt else "no" if "q2" in prompt else right(prompt)
+
+    found = icl.compare(evaluated(reply, examples=MANY)[0], evaluated(right, examples=MANY)[0])
+    assert "clear of the noise: without the 11 that failed it is +28.9" in printed(found)
+
+
+def test_the_built_in_print_shows_the_tables():
+    before, after = evaluated("no")[0], evaluated(RIGHT)[0]
+    assert "100.0 (51.0–100.0)" in str(after)
+    assert "4 got better and 0 worse" in str(icl.compare(before, after))

@@ -15,6 +15,7 @@ from pydantic import BaseModel, SecretStr
 import promptflow_icl as icl
 from promptflow_icl.evaluation.scores import difference, summarise
 from promptflow_icl.testing import FakeLM
+from promptflow_icl.types import Completion
 from tests.evaluation.helpers import EXAMPLES, RIGHT, evaluated
 from tests.helpers import ask, pairs, returning
 
@@ -229,6 +230,18 @@ def test_a_secret_is_in_no_file_and_no_error(tmp_path, given):
     assert KEY in lm.prompts[0]
     assert result.first_error == "ValueError: '**********' was refused"
     assert [path.name for path in tmp_path.iterdir() if "hunter" in path.read_text()] == []
+
+
+def test_no_part_of_a_secret_is_recorded(tmp_path):
+    @icl.program
+    def call(question: str, key: SecretStr) -> str:
+        return ask(f"{question} {key.get_secret_value().splitlines()[-1]}")
+
+    key = SecretStr("-----BEGIN KEY-----\nhunter2-of-the-second-line")
+    examples = [icl.Example({"question": "one", "key": key}, "x")]
+    evaluated([Completion("It is hunt", cut=True), "No."], call, examples, out=tmp_path)
+    assert "hunter2" not in (tmp_path / "records.jsonl").read_text()
+    assert "hunt" not in (tmp_path / "replies.jsonl").read_text()
 
 
 def test_a_data_frame_goes_in_and_one_comes_out():

@@ -193,6 +193,13 @@ class TestInChromium:
         overflows = "all => all.filter(e => e.clientWidth && e.scrollWidth > e.clientWidth).length"
         assert page.locator("html, .row *").evaluate_all(overflows) == 0
 
+    def test_a_right_to_left_value_in_a_prompt_keeps_its_direction(self, opened, tmp_path):
+        evaluated("x", examples=pairs("ما هي عاصمة مصر!"), out=tmp_path)
+        page = opened(icl.write_report(tmp_path))
+        page.click(".row > summary")
+        expect(page.locator(".turn bdi")).to_have_text(["ما هي عاصمة مصر!"])
+        expect(page.locator(".turn bdi")).to_have_css("direction", "rtl")
+
     def test_a_missed_gold_passage_is_shown_with_its_rank(self, opened, tmp_path):
         gold = {"passages": ["Alien", "Heat", "Shields"]}
         example = icl.Example({"question": "Who made Alien?"}, "Scott", metadata=gold)

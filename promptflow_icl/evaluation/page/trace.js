@@ -5,7 +5,9 @@ function passageView(passage, index) {
   return folded([`Passage ${index + 1}: `, isolated(passage.title || passage.text.slice(0, 70)), ...tags], text(passage.text, "pre"));
 }
 
-const turnView = ([role, content]) => make("div", "turn", role && dim(role), text(content, "pre"));
+// In "Label: value", the value takes its own direction: a Latin label would make Arabic run left to right.
+const withValuesIsolated = content => content.split(/(?<=^[^:\n]{1,60}: )(.+)/m).map((part, at) => at % 2 ? isolated(part) : part);
+const turnView = ([role, content]) => make("div", "turn", role && dim(role), text(withValuesIsolated(content), "pre"));
 
 const exchangeView = exchange => [
   folded(exchange.heading, exchange.prompt.map(turnView)),

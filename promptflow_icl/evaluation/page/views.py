@@ -83,7 +83,7 @@ def _call_view(trace: Mapping[str, Any], gold: set[str], parent: str = "") -> di
         "given": given,
         "passages": _passage_views(trace, gold),
         "children": [_call_view(child, gold, trace["name"]) for child in children],
-        "exchanges": list(map(_exchange_view, trace.get("exchanges", []))),
+        "exchanges": [_exchange_view(e, trace.get("error")) for e in trace.get("exchanges", [])],
         "results": results,
         "error": trace.get("error"),
     }
@@ -112,7 +112,7 @@ def _passage_views(trace: Mapping[str, Any], gold: set[str]) -> list[dict[str, A
     ]
 
 
-def _exchange_view(exchange: Mapping[str, Any]) -> dict[str, Any]:
+def _exchange_view(exchange: Mapping[str, Any], call_error: str | None) -> dict[str, Any]:
     usage, turns = exchange["usage"], exchange.get("messages")
     facts = [
         exchange.get("model"),
@@ -125,7 +125,7 @@ def _exchange_view(exchange: Mapping[str, Any]) -> dict[str, Any]:
         "heading": f"Prompt: {', '.join(filter(None, facts))}".removesuffix(": "),
         "prompt": [[t["role"], t["content"]] for t in turns or []] or [["", exchange["prompt"]]],
         "replies": [["reply", text] for text in exchange["completions"]],
-        "notes": [*exchange["notes"], *filter(None, [exchange.get("error")])],
+        "notes": [*exchange["notes"], *({exchange.get("error")} - {None, call_error})],
     }
 
 
