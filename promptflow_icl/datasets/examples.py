@@ -1,8 +1,6 @@
 """Makes examples of a labelled file's rows: which columns are inputs, and which the output."""
 
-import contextlib
 import functools
-import json
 import os
 import random
 from collections.abc import Iterable, Mapping
@@ -20,6 +18,7 @@ from promptflow_icl.datasets.rows import (
     WEAK_OUTPUT,
     Rows,
     frame_rows,
+    listed_cell,
     read_lists,
     read_rows,
     respell,
@@ -153,8 +152,8 @@ def _gather_fields(path: PathLike, rows: Rows, step: Step[..., Any], taken: set[
 def _output(
     place: str, row: dict[str, Any], column: str, kind: Any, signature: Signature | None
 ) -> Any:
-    output = _answers(_listed(row.get(column)))
-    if aliases := next((_listed(row[name]) for name in _ALIASES if row.get(name)), None):
+    output = _answers(listed_cell(row.get(column)))
+    if aliases := next((listed_cell(row[name]) for name in _ALIASES if row.get(name)), None):
         output = [output, *aliases] if isinstance(aliases, list) else [output, aliases]
     if kind in (int, float) and isinstance(output, str):
         output = output.rpartition("####")[2]  # GSM8K writes its working first.
@@ -162,14 +161,6 @@ def _output(
     if isinstance(output, list) and output and get_origin(unwrap(kind)[0]) is not list:
         return [typed_cell(place, column, alias, kind, read, signature) for alias in output]
     return typed_cell(place, column, output, kind, read, signature)
-
-
-def _listed(value: Any) -> Any:
-    """A table's cell holds a list of aliases as JSON."""
-    if isinstance(value, str) and value.lstrip().startswith('["'):
-        with contextlib.suppress(ValueError, RecursionError):
-            return json.loads(value)
-    return value
 
 
 def _answers(value: Any) -> Any:

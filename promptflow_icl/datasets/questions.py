@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from promptflow_icl.datasets.hub import HubSet, fetch
-from promptflow_icl.datasets.rows import TABLES, records_of
+from promptflow_icl.datasets.rows import TABLES, listed_cell, records_of
 from promptflow_icl.errors import DataError
 from promptflow_icl.files import PathLike, bundled
 from promptflow_icl.plain import digest
@@ -61,6 +61,8 @@ def load_questions(
 def load_corpus(path: PathLike) -> list[Passage]:
     """The distinct passages of a file with the fields `title` and `text`."""
     found = _read(path, "passages", lambda row, _: paragraph(row.get("title") or "", row["text"]))
+    if not any(passage.text for passage in found):
+        raise DataError(f"{path}: the field 'text' is empty in every row.")
     return list(dict.fromkeys(found))
 
 
@@ -151,6 +153,7 @@ def _pairs(value: Any, second: str) -> list[Any]:
 
 
 def _list(value: Any) -> list[Any]:
+    value = listed_cell(value)
     return value if isinstance(value, list) else [value]
 
 

@@ -1,5 +1,7 @@
 """The rows of a labelled file of any format, and cells that only their whole column explains."""
 
+import contextlib
+import json
 import re
 from collections.abc import Iterator
 from datetime import date
@@ -104,6 +106,14 @@ def _unwrapped(path: PathLike, data: list[Any]) -> Iterator[tuple[str, Any]]:
                     yield f"article {number}, question {asked.get('id', '')}", around | asked
         except (KeyError, TypeError, AttributeError) as error:
             raise DataError(f"{path}, article {number} is not in the SQuAD layout.") from error
+
+
+def listed_cell(value: Any) -> Any:
+    """A table's cell holds a list of aliases as JSON."""
+    if isinstance(value, str) and value.lstrip().startswith('["'):
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
 
 
 def read_lists(rows: Rows, column: str) -> None:

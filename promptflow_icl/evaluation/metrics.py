@@ -4,6 +4,7 @@ import contextlib
 import enum
 import math
 import re
+import unicodedata
 from collections.abc import Awaitable, Callable, Iterable
 from fractions import Fraction
 from typing import Any, TypeAlias, get_args, get_origin
@@ -199,7 +200,8 @@ def without_markers(value: Any) -> Any:
 
 
 def label(value: Any) -> str:
-    return " ".join(show(value).casefold().replace("_", " ").split())
+    text = unicodedata.normalize("NFC", show(value))
+    return " ".join(text.casefold().replace("_", " ").split())
 
 
 def overlap(prediction: str, expected: str) -> tuple[float, float]:

@@ -117,3 +117,16 @@ def test_spaces_around_titles_and_decomposed_accents_change_no_score(tmp_path):
     [question] = load_questions(path)
     assert paragraph_recall(question, question.metadata["paragraphs"]) == 1
     assert official_scores(question, "Caf\u00e9", [])["em"] == 1
+
+
+def test_a_table_s_cell_may_list_aliases(tmp_path):
+    (path := tmp_path / "questions.csv").write_text(
+        'question,answer\nWhere?,"[""Prague"", ""Praha""]"\n'
+    )
+    assert load_questions(path)[0].output == ["Prague", "Praha"]
+
+
+def test_a_corpus_with_no_text_is_refused(tmp_path):
+    (path := tmp_path / "corpus.csv").write_text("title,text\nAlien,\nHeat,\n")
+    with pytest.raises(icl.DataError, match="'text' is empty in every row"):
+        icl.datasets.load_corpus(path)

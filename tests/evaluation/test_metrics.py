@@ -153,3 +153,7 @@ def test_labels_may_come_in_any_order_and_other_lists_may_not():
     assert means == pytest.approx([100 / 3, 100 / 3, 100 * (1 + 2 / 3) / 3, 100 * (0.8 + 0.5) / 2])
     assert icl.exact_match({"b", "a"}, ["a", "b"]) == 1
     assert icl.exact_match(["second", "first"], ["first", "second"]) == 0
+
+
+def test_a_label_s_accent_may_be_a_character_of_its_own():
+    assert icl.accuracy("Caf\u00e9", "Cafe\u0301") == 1
