@@ -59,14 +59,19 @@ def right_action(action: str, expected: str) -> icl.Feedback:
     return icl.Feedback(action == expected, f"The right action is {expected}, at the {desk} desk.")
 
 
-def mending_a_router(options: Any) -> None:
+def support_messages() -> tuple[list[icl.Example], list[icl.Example]]:
     """The 60 messages and their labels are model-written. The last 30 are kept for the test."""
     examples = icl.load_examples(Path(__file__).with_name("support_messages.csv"), support)
+    return examples[:30], examples[30:]
+
+
+def mending_a_router(options: Any) -> None:
+    train, test = support_messages()
     result = icl.optimize(
         support,
-        examples[:30][: options.train],
+        train[: options.train],
         right_action,
-        test=examples[30:][: options.limit],
+        test=test[: options.limit],
         tokens=options.tokens,
         out=options.out,
         concurrency=options.concurrency,

@@ -6,11 +6,15 @@ python benchmarks/strategies.py DATA                                       only 
 
 Stop it at any time: a rerun with the same --out pays for no reply twice. It writes table.md and
 strategies.png there, from the examples that both programs of a pair have finished.
+
+DATA holds the public sets in their own layouts: hotpotqa/{dev,train}.json, musique/dev.jsonl,
+2wiki/{dev,corpus}.json, gsm8k/{test,train}.jsonl and trec/{test,train}.csv (text,label).
 """
 
 import argparse
 import contextlib
 import json
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import asdict, dataclass, replace
@@ -94,20 +98,34 @@ def run(options: argparse.Namespace) -> None:
     claim(options.out, model.info.name + (", thinking" if options.thinking else ""))
     counted: Any = FullCost(model, options.out / "costs.jsonl")
     for name, _, wanted in (job.partition(":") for job in options.jobs or JOBS):
-        job = JOBS[name]
-        limit = options.limit or job.examples
-        work = job.prepare(Inputs(options.data, options.indexes, model.info, limit))
-        # One program at a time, so that the server's prefix cache covers its demonstrations.
-        for program in wanted.split(",") if wanted else work.programs:
-            with icl.using(counted):
-                result = icl.evaluate(
-                    work.programs[program](),
-                    work.examples,
-                    work.metrics,
-                    out=options.out / name / program,
-                    concurrency=options.concurrency,
-                )
-            print(f"{name}:{program}", json.dumps(result.figures()), flush=True)
+        limit = options.limit or JOBS[name].examples
+        given = Inputs(
+            options.data, options.indexes, model.info, limit, options.tokens, options.concurrency
+        )
+        with skipping(name), icl.using(counted):
+            work = JOBS[name].prepare(given)
+            # One program at a time, so that the server's prefix cache covers its demonstrations.
+            for program in wanted.split(",") if wanted else work.programs:
+                with skipping(f"{name}:{program}"):
+                    result = icl.evaluate(
+                        work.programs[program](),
+                        work.examples,
+                        work.metrics,
+                        out=options.out / name / program,
+                        concurrency=options.concurrency,
+                    )
+                    print(f"{name}:{program}", json.dumps(result.figures()), flush=True)
+
+
+@contextlib.contextmanager
+def skipping(name: str) -> Iterator[None]:
+    """A data set that is missing, or a strategy that the server cannot do, spoils no other row."""
+    try:
+        yield
+    except icl.LMUnavailable:
+        raise
+    except icl.Error as error:
+        print(f"Skipped {name}: {error}", file=sys.stderr)
 
 
 def finished_rows(out: Path) -> Iterator[Row]:
@@ -195,6 +213,7 @@ def main() -> None:
     parser.add_argument("jobs", nargs="*", type=checked_job, help=", ".join(JOBS))
     parser.add_argument("--lm", help="without it, nothing is run")
     parser.add_argument("--limit", type=int, help="examples for each job, in place of its own")
+    parser.add_argument("--tokens", type=int, default=100_000, help="the budget of optimize")
     parser.add_argument("--out", type=Path, default=Path("runs/strategies"))
     parser.add_argument("--indexes", type=Path, default=Path("indexes/recall"))
     parser.add_argument("--concurrency", type=int, default=32)

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
+import improving
 import question_sets
 
 import promptflow_icl as icl
@@ -28,6 +29,9 @@ class Inputs:
     indexes: Path
     model: icl.ModelInfo
     limit: int
+    # For `optimize`.
+    tokens: int
+    concurrency: int
 
     def index(
         self, name: str, read: Callable[[], question_sets.QuestionSet]
@@ -75,15 +79,17 @@ def hotpotqa(given: Inputs) -> Work:
 
 def musique(given: Inputs) -> Work:
     dev = given.data / "musique/dev.jsonl"
-    task = HOTPOTQA.Task(
-        given.index("musique", lambda: question_sets.musique(dev)), [], given.model
-    )
+    index = given.index("musique", lambda: question_sets.musique(dev))
+    task = HOTPOTQA.Task(index, [], given.model)
+    read = reader_step(task.wording.name)
     return question_work(
         datasets.load_questions(dev, first=given.limit),
         ["f1", "recall_at_5"],
         retrieve_read=lambda: HOTPOTQA.retrieve_read(task, k=5),
-        chains=lambda: HOTPOTQA.multihop(task, k=5),
-        multihop=lambda: HOTPOTQA.multihop(task, k=5, hops=4, queries=1),
+        chains=lambda: icl.multihop(index(), k=5, queries=0)(read),
+        multihop=lambda: icl.multihop(index(), hops=4, k=5)(read),
+        reason=lambda: icl.multihop(index(), hops=4, k=5, reason=True)(read),
+        pick=lambda: icl.multihop(index(), hops=4, k=5, reason=True, pick=True)(read),
     )
 
 
@@ -169,6 +175,13 @@ def reader_step(template: str, max_tokens: int = 48) -> icl.Step[[list[icl.Passa
     return answer
 
 
+@icl.step(template=runner.bundled("templates/hotpotqa-chat.toml"), max_tokens=128)
+def span(
+    context: list[icl.Passage], question: str
+) -> Annotated[str, icl.Span("context", also=("yes", "no"))]:
+    raise NotImplementedError
+
+
 def reader(given: Inputs) -> Work:
     """The reader by itself, on the tuning questions."""
     questions = datasets.load_questions(given.data / "hotpotqa/dev.json")[FIRST_TUNING_QUESTION:]
@@ -179,9 +192,23 @@ def reader(given: Inputs) -> Work:
         "worked": lambda: reader_step("hotpotqa-chat.toml"),
         "bootstrapped": lambda: icl.bootstrap(plain, solved, icl.exact_match, k=3),
         "rationale": lambda: icl.chain_of_thought()(reader_step("hotpotqa-reason.toml", 128)),
+        "span": lambda: span,
+        "rationale-span": lambda: icl.chain_of_thought()(span),
     }
     examples = list(map(with_supporting_sentences, questions[: given.limit]))
     return Work(examples, {"f1": icl.f1}, programs)
+
+
+def router(given: Inputs) -> Work:
+    train, test = improving.support_messages()
+    start, metric, test = improving.support, improving.right_action, test[: given.limit]
+
+    def optimized() -> icl.Step[..., Any]:
+        return icl.optimize(
+            start, train, metric, test=test, tokens=given.tokens, concurrency=given.concurrency
+        ).program
+
+    return Work(test, {"accuracy": metric}, {"poor": lambda: start, "optimize": optimized})
 
 
 JOBS = {
@@ -205,6 +232,8 @@ JOBS = {
             ("chains", "retrieve-read", "f1"),
             ("multihop", "retrieve-read", "f1"),
             ("multihop", "chains", "recall_at_5"),
+            ("reason", "chains", "recall_at_5"),
+            ("pick", "reason", "recall_at_5"),
         ],
     ),
     "2wiki": Job(
@@ -230,6 +259,15 @@ JOBS = {
         "HotpotQA's reader, tuning questions",
         30,
         reader,
-        [("worked", "pairs", "f1"), ("bootstrapped", "pairs", "f1"), ("rationale", "worked", "f1")],
+        [
+            ("worked", "pairs", "f1"),
+            ("bootstrapped", "pairs", "f1"),
+            ("rationale", "worked", "f1"),
+            ("span", "worked", "f1"),
+            ("rationale-span", "span", "f1"),
+        ],
+    ),
+    "router": Job(
+        "A router with a poor instruction", 30, router, [("optimize", "poor", "accuracy")]
     ),
 }
