@@ -15,8 +15,8 @@ from promptflow_icl.types import Message, Passage
 
 SECRETS = (SecretStr, SecretBytes, Secret)
 _MASK = "**********"
-# A shorter line of a secret, such as a brace, gives nothing away, and is all over a prompt.
-_LEAST_SECRET_LINE = 4
+# A shorter piece of a secret, such as a brace, gives nothing away, and is all over a prompt.
+_LEAST_SECRET_PIECE = 4
 
 
 def for_prompt(value: Any, data: Any, *, reveal: bool = False, as_reply: bool = False) -> Any:
@@ -88,11 +88,11 @@ class Masker:
         for secret in (part.get_secret_value() for part in parts if isinstance(part, SECRETS)):
             text = secret.decode(errors="replace") if isinstance(secret, bytes) else str(secret)
             lines = [line.strip() for line in text.splitlines()]
-            spellings |= {line for line in lines if len(line) >= _LEAST_SECRET_LINE}
+            spellings |= {line for line in lines if len(line) >= _LEAST_SECRET_PIECE}
             spellings |= {text, repr(text)[1:-1]}
             spellings |= {json.dumps(text, ensure_ascii=only)[1:-1] for only in (True, False)}
-        longest_first = sorted(filter(None, spellings), key=len, reverse=True)
-        self._pattern = "|".join(map(re.escape, longest_first))
+        self._spellings = sorted(filter(None, spellings), key=len, reverse=True)
+        self._pattern = "|".join(map(re.escape, self._spellings))
         self.has_secrets = bool(self._pattern)
 
     def __call__(self, value: Any) -> Any:
@@ -100,7 +100,7 @@ class Masker:
         if not self._pattern:
             return value
         if type(value) is str:
-            return re.sub(self._pattern, _MASK, value)
+            return self._without_cut_secret(re.sub(self._pattern, _MASK, value))
         if type(value) in (list, tuple, set, frozenset):
             return type(value)(map(self, value))
         if isinstance(value, dict):
@@ -111,6 +111,17 @@ class Masker:
                 if not (isinstance(value, Message) and name == "role"):
                     object.__setattr__(value, name, self(getattr(value, name)))
         return value
+
+    def _without_cut_secret(self, text: str) -> str:
+        """A reply that ran out of tokens may end in the start of a secret."""
+        for secret in self._spellings:
+            opening = secret[:_LEAST_SECRET_PIECE]
+            start = text.find(opening, max(0, len(text) - len(secret)))
+            while start >= 0:
+                if secret.startswith(text[start:]):
+                    return text[:start] + _MASK
+                start = text.find(opening, start + 1)
+        return text
 
 
 def _field_names(record: Any) -> list[str]:

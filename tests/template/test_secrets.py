@@ -35,6 +35,14 @@ def test_the_model_reads_a_secret_and_the_trace_does_not_hold_it(given):
     assert not leaks(repr(result.trace.last_step.exchanges))
 
 
+def test_a_reply_that_is_cut_inside_a_secret_does_not_leave_its_start():
+    cut = icl.Completion("The key is: hunter2", cut=True)
+    with icl.using(FakeLM(cut)), pytest.raises(icl.ParseError) as raised:
+        strength(SecretStr("hunter2xyz"))
+    assert "The key is: **********" in str(raised.value)
+    assert not leaks(raised.value.trace.to_json())
+
+
 def test_a_secret_within_a_record_is_treated_alike():
     @icl.step
     def check(login: Login) -> str: ...
