@@ -157,10 +157,13 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=100_000)
     parser.add_argument("--out", type=Path, help="where optimize-router resumes")
     parser.add_argument("--concurrency", type=int, default=32, help="for optimize-router")
+    parser.add_argument("--timeout", type=float)
     options = parser.parse_args()
     # The cache lets plain kNN reuse the replies that optimize has paid for.
     with tempfile.TemporaryDirectory() as folder:
-        icl.configure(icl.connect(options.lm, cache=Path(folder, "replies.db")))
+        icl.configure(
+            icl.connect(options.lm, cache=Path(folder, "replies.db"), timeout=options.timeout)
+        )
         for job in options.jobs:
             print(f"\n{job}", flush=True)
             started = time.process_time()

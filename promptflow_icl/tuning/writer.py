@@ -8,9 +8,11 @@ from pydantic import BaseModel, Field
 
 from promptflow_icl.core.scope import current_lm
 from promptflow_icl.core.step import Step
+from promptflow_icl.core.trace import Run
 from promptflow_icl.decorators import step
 from promptflow_icl.errors import LMUnavailable, ParseError
 from promptflow_icl.evaluation.feedback import Feedback
+from promptflow_icl.evaluation.metrics import gold_passages, passage_recall
 from promptflow_icl.template.render import show
 from promptflow_icl.tuning.bootstrap import unexpected_error
 from promptflow_icl.tuning.runner import Outcome
@@ -89,7 +91,8 @@ def _mistake(outcome: Outcome, path: str) -> str | None:
         lines.append(f"The step wrote: {_brief(mask(call.value))}")
     if not outcome.trace.error and show(outcome.trace.value) != show(call.value):
         lines.append(f"The program then gave: {_brief(mask(outcome.trace.value))}")
-    lines.append(f"Feedback: {_brief(mask(_feedback(outcome)), _FEEDBACK_CHARACTERS)}")
+    said = dict.fromkeys([_feedback(outcome), _missed_passages(outcome)])
+    lines.append(f"Feedback: {_brief(mask(' '.join(said)), _FEEDBACK_CHARACTERS)}")
     return "\n- " + "\n  ".join(lines)
 
 
@@ -101,6 +104,14 @@ def _feedback(outcome: Outcome) -> str:
     expected = outcome.example.output
     wanted = "" if expected is None else f" The right result is: {show(expected)}"
     return f"It scored {float(outcome.score):.2g} out of 1.{wanted}"
+
+
+def _missed_passages(outcome: Outcome) -> str:
+    """A metric of the answer alone does not tell a step that writes queries what to look for."""
+    run, example = Run(outcome.trace.value, outcome.trace), outcome.example
+    if not (gold_passages(example) and run.passages):
+        return ""
+    return passage_recall(run.value, example.output, run=run, example=example).text
 
 
 def _brief(value: Any, limit: int = _VALUE_CHARACTERS) -> str:

@@ -7,6 +7,7 @@ from pydantic import SecretStr
 import promptflow_icl as icl
 from promptflow_icl.testing import FakeLM
 from promptflow_icl.types import Completion
+from tests.helpers import Shelf, answer
 
 TRAIN = [icl.Example({"number": n}, f"{('even', 'odd')[n % 2]}!") for n in range(30)]
 
@@ -97,7 +98,26 @@ def test_a_bare_score_is_explained_by_the_expected_output():
     assert "It scored 0 out of 1. The right result is: odd!" in prompts[0]
 
 
-TWO_LINES = "Pick one of these:\nOdd goes right. Even goes left."
+@pytest.mark.parametrize("metric", [icl.f1, icl.passage_recall])
+def test_the_step_that_writes_queries_learns_which_passage_was_missed(metric):
+    def student(prompt):
+        if "Look for the director." in prompt:
+            return "director"
+        return "Scott" if "Ridley: " in prompt else "nothing"
+
+    search = icl.multihop(Shelf(Alien="film", Ridley="director"), k=2)
+    gold = {"passages": ["Alien", "Ridley"]}
+    train = [icl.Example({"question": f"film {n}"}, "Scott", metadata=gold) for n in range(12)]
+    program = icl.program(lambda question: search(answer)(question))
+    result, prompts = optimized(
+        lambda _: revision("Look for the director."), program, student, train, metric=metric
+    )
+    assert "Step: hop2" in prompts[0]
+    assert prompts[0].count('The searches did not find "Ridley".') == prompts[0].count("Feedback:")
+    assert (result.before.mean < 100, result.after.mean) == (True, 100)
+
+
+TWO_LINES = "Pick one of {these}:\nOdd goes right. Even goes left."
 
 
 @pytest.mark.parametrize(
