@@ -1,8 +1,12 @@
-"""How often the assistant answers, cites and declines rightly, with its embedded defaults.
+"""How often the assistant answers rightly, answers wrongly and declines.
 
-    python benchmarks/answers.py DATA xquad|mtrag|docs [--split tune] [--limit N] [--out DIR]
+    python benchmarks/answers.py DATA docs|xquad|mtrag [--lm SPEC [--plain]] [--split tune]
 
-The questions in docs_questions.csv, and the files that answer them, are model-written.
+Without --lm it measures the embedded reader. --plain measures a "passages, then question" prompt
+over the same search. A rerun goes on where the last one stopped, so use a new --out after a change.
+
+The questions in docs_questions.csv are model-written, and have a blank value where the documents
+hold no answer. Its odd rows are for tuning.
 """
 
 import argparse
@@ -16,14 +20,22 @@ from pathlib import Path
 from typing import Any
 
 import promptflow_icl as icl
-from promptflow_icl.cli.assistant import READER
-from promptflow_icl.evaluation.scores import difference, summarise
+from promptflow_icl.evaluation.scores import summarise
 
 Row = dict[str, Any]
+Ask = Callable[[str, list[Any]], icl.Answer]
+Corpora = dict[str, Any]
 TUNING_ARTICLES = 16
+MOST_WORDS = 80
 
 
-def xquad(data: Path, tune: bool, folder: Path) -> tuple[icl.Index, list[Row]]:
+def docs(data: Path, tune: bool) -> tuple[Corpora, list[Row]]:
+    with Path(__file__).with_name("docs_questions.csv").open(encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))[0 if tune else 1 :: 2]
+    return {row["folder"]: data / "docs" / row["folder"] for row in rows}, rows
+
+
+def xquad(data: Path, tune: bool) -> tuple[Corpora, list[Row]]:
     """Every other paragraph is indexed. Questions on the rest should be declined."""
     articles = json.loads((data / "xquad/en.json").read_text())["data"]
     paragraphs = [(n, a["title"], p) for n, a in enumerate(articles) for p in a["paragraphs"]]
@@ -33,58 +45,70 @@ def xquad(data: Path, tune: bool, folder: Path) -> tuple[icl.Index, list[Row]]:
             text, source = paragraph["context"], f"paragraph-{number}"
             passages.append(icl.Passage(title=title.replace("_", " "), text=text, source=source))
         for asked in paragraph["qas"] if (article < TUNING_ARTICLES) == tune else ():
-            gold = {"files": [source], "answer": asked["answers"][0]["text"]} if held else {}
-            rows.append({"question": asked["question"], "files": [], **gold})
+            gold = {"source": source, "value": asked["answers"][0]["text"]} if held else {}
+            rows.append({"folder": "xquad", "question": asked["question"], "value": "", **gold})
     random.Random(0).shuffle(rows)
-    return icl.Index.build(passages, folder), rows[:300]
+    return {"xquad": passages}, rows[:300]
 
 
-def docs(data: Path, tune: bool, folder: Path) -> tuple[icl.Index, list[Row]]:
-    with Path(__file__).with_name("docs_questions.csv").open() as file:
-        rows = [row for row in csv.DictReader(file) if (row["split"] == "tune") == tune]
-    asked = [{"question": row["question"], "files": row["files"].split()} for row in rows]
-    return icl.Index.build(data / "docs", folder), asked
-
-
-def mtrag(data: Path, tune: bool, folder: Path) -> tuple[icl.Index, list[Row]]:
+def mtrag(data: Path, tune: bool) -> tuple[Corpora, list[Row]]:
     """Every third conversation is for tuning."""
     lines = (data / "mtrag/conversations.jsonl").read_text().splitlines()
     rows = [json.loads(line) for n, line in enumerate(lines) if (n % 3 == 0) == tune]
-    return icl.Index.build(data / "mtrag/corpus.jsonl", folder), rows
+    return {"mtrag": data / "mtrag/corpus.jsonl"}, [row | {"folder": "mtrag"} for row in rows]
 
 
-class Recording(icl.Assistant):
-    """Keeps what the latest question found, so that recall needs no second search."""
+def plain_prompt(index: icl.Index, lm: icl.LM) -> Ask:
+    """What a short script would send: five passages, then the question, after the history."""
 
-    def find(self, question: str, exchanges: Any = ()) -> Any:
-        self.found = super().find(question, exchanges)
-        return self.found
+    def ask(question: str, history: list[Any]) -> icl.Answer:
+        passages = index.search(question, 5)
+        text = "\n\n".join([*map(str, passages), f"Question: {question}"])
+        rule = 'Answer briefly from the passages. If they do not say, write "unanswerable".'
+        turns = [{"role": "system", "content": rule}, *history, {"role": "user", "content": text}]
+        prompt = icl.Prompt("", tuple(icl.Message(**turn) for turn in turns))
+        reply = lm.submit(icl.Request(prompt=prompt, max_tokens=400)).result().completions[0].text
+        if "unanswerable" in reply.lower():
+            return icl.Answer(None, query=question)
+        return icl.Answer(reply, tuple(map(icl.Citation.of, passages)), query=question)
+
+    return ask
 
 
-def answered(assistant: Recording, rows: list[Row], log: Path) -> Iterator[Row]:
-    """Each row with its outcome. A rerun goes on where the log ends."""
+def holds(answer: icl.Answer, value: str) -> bool:
+    """answer_match ignores punctuation, so it would take the word "proxy" for `proxy=`."""
+    return any(
+        each in answer.text if "=" in each else icl.answer_match(answer, each)
+        for each in filter(None, value.split("|"))
+    )
+
+
+def outcome_of(row: Row, ask: Ask) -> Row:
+    history = list(row.get("history", ()))
+    for question in filter(None, row.get("earlier", "").split("|")):
+        reply = ask(question, history).text
+        history += [{"role": "user", "content": question}, {"role": "assistant", "content": reply}]
+    started, cpu = time.perf_counter(), time.process_time()
+    answer = ask(row["question"], history)
+    return row | {
+        "seconds": time.perf_counter() - started,
+        "cpu_seconds": time.process_time() - cpu,
+        "reply": answer.text,
+        "query": answer.query,
+        "declined": answer.answer is None,
+        "asks_back": answer.answer is not None and not answer.citations,
+        "holds": holds(answer, row.get("value", "")),
+        "words": len(" ".join(answer.text.split("```")[::2]).split()),
+        "sources": [cited.source for cited in answer.citations],
+        "ids": [cited.id.partition("#")[0] for cited in answer.citations],
+    }
+
+
+def outcomes(rows: list[Row], askers: dict[str, Ask], log: Path) -> Iterator[Row]:
     done = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
     yield from done[: len(rows)]
-    if rows[len(done) :]:
-        assistant.ask("What is this about?")
     for row in rows[len(done) :]:
-        started = time.perf_counter()
-        run = assistant.ask.run(row["question"], row.get("history", ()))
-        answer = run.value
-        outcome = row | {
-            "seconds": time.perf_counter() - started,
-            "reply": str(answer),
-            "query": answer.query,
-            "score": assistant.found.score,
-            "declined": answer.answer is None,
-            "match": icl.answer_match(answer, row.get("answer")),
-            "cited": [Path(cited.source).name for cited in answer.citations],
-            "cited_ids": [cited.id for cited in answer.citations],
-            "real": all(cited.quote and cited.quote in cited.text for cited in answer.citations),
-            "found": [passage.id for passage in assistant.found.passages[:5]],
-            # The first search is for the last turn alone.
-            "alone": [passage.id for passage in run.passages[:5]],
-        }
+        outcome = outcome_of(row, askers[row["folder"]])
         with log.open("a") as file:
             file.write(json.dumps(outcome) + "\n")
         yield outcome
@@ -92,63 +116,70 @@ def answered(assistant: Recording, rows: list[Row], log: Path) -> Iterator[Row]:
 
 def rate(title: str, rows: list[Row], counts: Callable[[Row], Any]) -> None:
     if rows:
-        print(f"{title}: {summarise([float(counts(row)) for row in rows])} of {len(rows)}")
+        print(f"{title}: {summarise([float(bool(counts(row))) for row in rows])} of {len(rows)}")
 
 
-def recall(row: Row, ids: str) -> float:
-    found = {id_.partition("#")[0] for id_ in row[ids]}
-    return statistics.fmean(id_ in found for id_ in row["passage_ids"])
-
-
-def report_conversations(rows: list[Row]) -> None:
-    held = [row for row in rows if row["passage_ids"]]
-    rate("Recall@5, the last turn alone", held, lambda row: recall(row, "alone"))
-    rate("Recall@5, the assistant", held, lambda row: recall(row, "found"))
-    gains = [recall(row, "found") - recall(row, "alone") for row in held]
-    print(f"Paired difference: {difference(gains)}")
-    for kind in ("answerable", "partial"):
-        own = [row for row in rows if row["answerability"] == kind]
-        rate(f"Wrong refusals, {kind}", own, lambda row: row["declined"])
-        rate(
-            f"Answers that cite no gold passage, {kind}",
-            own,
-            lambda row: not (row["declined"] or recall(row, "cited_ids")),
-        )
-    for kind in ("unanswerable", "underspecified"):
-        own = [row for row in rows if row["answerability"] == kind]
-        rate(f"Wrong answers, {kind}", own, lambda row: not row["declined"])
+def is_answered(row: Row) -> bool:
+    return not (row["declined"] or row["asks_back"])
 
 
 def report_questions(rows: list[Row]) -> None:
-    held = [row for row in rows if row["files"]]
-    rate("Rightly declined", [row for row in rows if not row["files"]], lambda row: row["declined"])
-    rate(
-        "Answered, citing its source",
-        held,
-        lambda row: row["cited"][:1] in ([f] for f in row["files"]),
-    )
-    rate("Holds the gold answer", [row for row in held if "answer" in row], lambda r: r["match"])
+    held = [row for row in rows if row["value"]]
+    rate("Right, of answerable", held, lambda row: row["holds"] and row["words"] <= MOST_WORDS)
+    rate("Wrong, of all", rows, lambda row: is_answered(row) and not row["holds"])
+    rate("Declined, of unanswerable", [r for r in rows if not r["value"]], lambda r: r["declined"])
+    sourced = [row for row in held if "source" in row]
+    rate("Cites its paragraph first", sourced, lambda row: row["sources"][:1] == [row["source"]])
+
+
+def report_conversations(rows: list[Row]) -> None:
+    def of(kind: str) -> list[Row]:
+        return [row for row in rows if row["answerability"] == kind]
+
+    def cites_no_gold(row: Row) -> bool:
+        return is_answered(row) and set(row["ids"]).isdisjoint(row["passage_ids"])
+
+    for kind in ("answerable", "partial"):
+        rate(f"Refusals, {kind}", of(kind), lambda row: row["declined"])
+        rate(f"Answers that cite no gold passage, {kind}", of(kind), cites_no_gold)
+    for kind in ("unanswerable", "underspecified"):
+        rate(f"Wrong answers, {kind}", of(kind), is_answered)
 
 
 def main() -> None:
-    sets = {"xquad": xquad, "docs": docs, "mtrag": mtrag}
+    sets = {"docs": docs, "xquad": xquad, "mtrag": mtrag}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("set", choices=sets)
     parser.add_argument("--split", choices=["test", "tune"], default="test")
     parser.add_argument("--limit", type=int)
-    parser.add_argument("--lm", default=READER)
+    parser.add_argument("--lm")
+    parser.add_argument("--plain", action="store_true")
     parser.add_argument("--out", type=Path, default=Path("runs/assistant"), help="Resumes there.")
     flags = parser.parse_args()
-    index, rows = sets[flags.set](flags.data, flags.split == "tune", flags.out / flags.set)
-    log = flags.out / f"{flags.set}-{flags.split}.jsonl"
-    with icl.using(flags.lm):
-        rows = list(answered(Recording(index), rows[: flags.limit], log))
+    if flags.plain and not flags.lm:
+        parser.error("--plain needs --lm")
+
+    corpora, rows = sets[flags.set](flags.data, flags.split == "tune")
+    lm = icl.connect(flags.lm) if flags.lm else None
+    reader = lm.info.name.replace("/", "-") if lm else "embedded"
+    log = flags.out / f"{flags.set}-{flags.split}-{reader}{'-plain' * flags.plain}.jsonl"
+    askers: dict[str, Ask] = {}
+    with icl.using(lm):
+        for name, corpus in corpora.items():
+            index = icl.Index.build(corpus, flags.out / name)
+            if lm and flags.plain:
+                askers[name] = plain_prompt(index, lm)
+            else:
+                (assistant := icl.Assistant(index)).load_models()
+                askers[name] = assistant.ask
+        rows = list(outcomes(rows[: flags.limit], askers, log))
+
     (report_conversations if flags.set == "mtrag" else report_questions)(rows)
-    rate("Every quote is real", [row for row in rows if not row["declined"]], lambda r: r["real"])
-    seconds = sorted(row["seconds"] for row in rows if not row["declined"])
-    slow = seconds[len(seconds) * 9 // 10]
-    print(f"Seconds an answer: median {statistics.median(seconds):.2f}, nine in ten {slow:.2f}")
+    for clock in ("seconds", "cpu_seconds"):
+        times = sorted(row[clock] for row in rows)
+        slow = times[len(times) * 9 // 10]
+        print(f"{clock}: median {statistics.median(times):.2f}, nine in ten {slow:.2f}")
     print(f"The replies are in {log}")
 
 

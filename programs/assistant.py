@@ -1,73 +1,67 @@
 """A QA assistant over your documents, scored on your own questions."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 import promptflow_icl as icl
-from promptflow_icl.cli import flags, output
-from promptflow_icl.cli.assistant import READER, reply
-from promptflow_icl.cli.models import open_lm
-from promptflow_icl.cli.results import conclude
+from promptflow_icl import runner
 
-ROOT = Path(__file__).resolve().parents[1]
 CONVERSATION = [
     "Who directed Alien?",
     "Where was he born?",  # A follow-up.
     "What is the currency of Peru?",  # A new topic.
     "Who directed Alien 3?",  # A near miss.
 ]
-app = output.new_app()
 
 
-def converse(assistant: icl.Step[..., icl.Answer]) -> None:
+@dataclass(frozen=True)
+class Flags(runner.Flags):
+    documents: Annotated[
+        Path | None, Argument(metavar="DIR", help="Documents or an index. Default: a sample.")
+    ] = None
+    data: Annotated[
+        Path | None, Option(help="Columns: question, answer (blank to decline), source.")
+    ] = None
+    min_score: Annotated[float, Option(help="Raise it to decline more often.")] = -9.0
+    embedder: Annotated[str | None, Option(help="For an index that a server embedded.")] = None
+
+
+def converse(ask: icl.Step[..., icl.Answer]) -> None:
     history: list[icl.Message] = []
     for question in CONVERSATION:
-        output.out.print(f"\n> {question}", style="bold")
-        answer = reply(assistant, question, history)
+        answer = ask(question, history)
+        runner.console.print(f"> {question}\n{answer}\n")
         history += [icl.Message("user", question), icl.Message("assistant", answer.text)]
 
 
-@app.command()
-def run(
-    documents: Annotated[
-        Path | None, typer.Argument(metavar="DIR", help="Documents or an index. Default: a sample.")
-    ] = None,
-    data: Annotated[
-        Path | None, typer.Option(help="Columns: question, answer (blank to decline), source.")
-    ] = None,
-    min_score: Annotated[float, typer.Option(help="Raise it to decline more often.")] = 0.0,
-    limit: Annotated[int | None, typer.Option(min=1, help="A random sample of N.")] = None,
-    lm: flags.LMFlag = None,
-    embedder: flags.ServerFlag = None,
-    load: flags.LoadFlag = None,
-    folder: flags.OutFlag = None,
-    as_json: flags.JsonFlag = False,
-) -> None:
+def main(flags: Flags) -> None:
     """Score an assistant on questions about your documents, or show one on a model-written sample.
 
     Example: icl run assistant docs/ --data questions.csv --out runs/first
     """
-    if documents and not data:
-        raise icl.DefinitionError(
-            f"Give questions with --data, or talk to it: icl chat {documents}"
-        )
-    path = documents or ROOT / "indexes/sample-corpus"
-    index = icl.Index.open(path, embedder=embedder) if embedder else path
-    assistant = icl.Assistant(index, min_score=min_score)
-    ask: icl.Step[..., icl.Answer] = assistant.ask.load(load) if load else assistant.ask
-    questions = icl.load_examples(data or ROOT / "programs/samples/assistant.csv", ask, limit=limit)
-    with icl.using(open_lm(lm, READER)[0]):
-        if not (data or as_json):
+    if flags.documents and not flags.data:
+        advice = f"Give questions with --data, or talk to it: icl chat {flags.documents}"
+        raise icl.DefinitionError(advice)
+    path = flags.documents or runner.bundled("indexes/sample-corpus")
+    index = icl.Index.open(path, embedder=flags.embedder) if flags.embedder else path
+    ask = icl.Assistant(index, min_score=flags.min_score).ask
+    ask = ask.load(flags.load) if flags.load else ask
+    if flags.save:
+        ask.save(flags.save)
+
+    data = flags.data or runner.bundled("programs/samples/assistant.csv")
+    questions = icl.load_examples(data, ask, limit=flags.limit, seed=flags.seed)
+    metrics = [icl.answer_match, icl.cites_source]
+    # With no model named, it answers in the documents' own sentences.
+    with flags.model() if flags.lm else icl.using(seed=flags.seed):
+        if not (flags.data or flags.json):
             converse(ask)
-        result = icl.evaluate(ask, questions, [icl.answer_match, icl.cites_source], out=folder)
-    if as_json:
-        output.print_json(result.figures())
-    else:
-        output.out.print(result)
-    conclude({"assistant": result})
+        result = icl.evaluate(ask, questions, metrics, out=flags.out, concurrency=flags.at_once)
+    flags.report({"assistant": result})
 
 
 if __name__ == "__main__":
-    output.run_app(app)
+    runner.run(main, Flags)

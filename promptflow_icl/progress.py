@@ -5,9 +5,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 _REDRAW_SECONDS = 0.2
+# Set by a thread whose jobs nobody waits for: its bars would draw over what the user types.
+in_background = ContextVar("in_background", default=False)
 
 
 @contextmanager
@@ -18,7 +21,7 @@ def progress(
     # rich takes a tenth of a second to import, which a single call should not pay.
     from rich import progress as bars
 
-    console = _console()
+    console, show = _console(), show and not in_background.get()
     bar = bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),

@@ -1,7 +1,6 @@
-"""An assistant that answers from documents: search, judge, read, and check what was read."""
+"""An assistant that answers from documents: rewrite, search, read, verify."""
 
-import os
-import re
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
@@ -9,48 +8,53 @@ from dataclasses import dataclass, replace
 from types import EllipsisType
 
 from promptflow_icl.answer import MAX_QUESTION, Answer
-from promptflow_icl.assistant import conversation, quoting, steps
-from promptflow_icl.assistant.claims import is_refusal
+from promptflow_icl.assistant import conversation, steps
 from promptflow_icl.assistant.conversation import Exchange
-from promptflow_icl.assistant.documents import Documents, open_documents
-from promptflow_icl.assistant.evidence import Evidence, is_about, weigh
-from promptflow_icl.assistant.near_miss import as_asked
-from promptflow_icl.assistant.prose import is_latin, keywords, names
-from promptflow_icl.assistant.questions import asks_how, is_small_talk, leans, points, wants_phrase
-from promptflow_icl.assistant.support import Supported
-from promptflow_icl.core.define import program
-from promptflow_icl.core.scope import current_lm, within
+from promptflow_icl.assistant.documents import open_documents
+from promptflow_icl.assistant.extraction import extract
+from promptflow_icl.assistant.saved import AskStep
+from promptflow_icl.assistant.small_talk import kind_of_small_talk, reply_to
+from promptflow_icl.assistant.statements import closest_quote
+from promptflow_icl.assistant.verification import VerifiedReply, Verifier, is_supported
+from promptflow_icl.core.scope import within
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.strategy import SearchStrategy
 from promptflow_icl.core.stream import say
+from promptflow_icl.decorators import program
 from promptflow_icl.errors import DataError, ParseError
 from promptflow_icl.files import PathLike
-from promptflow_icl.index.index import Index
 from promptflow_icl.index.rerank import Reranker, Scorer
-from promptflow_icl.plain import digest
+from promptflow_icl.search.findings import fuse
 from promptflow_icl.search.retrieve import retrieve
-from promptflow_icl.types import END_THINK, Message, Passage, Retriever
+from promptflow_icl.template.cited import Cited
+from promptflow_icl.types import Message, Passage, Retriever
 
-Reader = Step[[list[Passage], str], str]
+Reader = Step[[list[Passage], str], Cited] | Step[[list[Passage], str], str]
 
-_JUDGED = 3
-# With this much over `min_score`, the evidence outweighs a small model's doubt, or the history.
-_SURE = 4.0
-# Within this of it, the judge is in doubt, and the reader decides.
-_DOUBTFUL = 2.0
+# Scores are the judge's logits, which run from about -11 to 11.
+MIN_SCORE = -9.0
+# Below this, a chat model tries a search in the documents' own language and spelling.
+_WEAK = -5.0
+# A question that scores this by itself needs no help from the conversation.
+_STANDS_ALONE = 4.0
+# Otherwise a passage gains up to this for being on the conversation's topic.
+_ON_TOPIC = 8.0
+# A passage this far below the best is not worth a chat model's tokens.
+_FAR_BELOW = 6.0
+_REMEMBERED, _LOOKED_BACK, _NEAREST, _SAMPLE_CHARACTERS = 3, 8, 3, 120
 
 
 @dataclass(frozen=True)
 class Found:
-    """The standalone query, its passages, and the first few of those as evidence, best first."""
+    """The question for the reader, what was searched for, and passages with the judge's scores."""
 
+    question: str
     query: str
     passages: Sequence[Passage]
-    evidence: Sequence[Evidence]
 
     @property
     def score(self) -> float:
-        return max((each.score for each in self.evidence), default=float("-inf"))
+        return max((passage.score for passage in self.passages), default=-math.inf)
 
 
 @program
@@ -70,173 +74,142 @@ class Assistant:
         index: Retriever | PathLike,
         *,
         instruction: str = "",
-        min_score: float = 0.0,
+        min_score: float = MIN_SCORE,
         judge: Scorer | EllipsisType | None = ...,
         search: SearchStrategy | None = None,
-        rewrite: Step[[str, str], str] = steps.rewrite,
+        rewrite: Step[[str, str], str] | None = None,
         read: Reader | None = None,
+        verify: Verifier | None = is_supported,
     ) -> None:
-        self.index = open_documents(index) if isinstance(index, str | os.PathLike) else index
-        self.instruction = instruction
-        self.min_score = min_score
+        self.documents = open_documents(index)
+        self.instruction, self.min_score = instruction, min_score
         self.judge = Reranker() if judge is ... else judge
-        self.search = (search or retrieve(self.index))(found)
-        self.rewrite = rewrite
-        self.extract = None if read else steps.extract
-        self.entails = steps.entails
-        self.write = read or steps.write
+        self.search = (search or retrieve(self.documents))(found)
+        self.rewrite, self.read, self.verify = rewrite, read, verify
+        # A multihop search's later passages score low against the question, and are needed.
+        self._far_below = math.inf if search else _FAR_BELOW
 
     @property
-    def fingerprint(self) -> str:
-        """An evaluation records it, so that runs with other settings are never mixed."""
-        judge = getattr(self.judge, "name", type(self.judge).__name__)
-        return digest([type(self).__name__, self.instruction, self.min_score, judge])
+    def ask(self) -> Step[..., Answer]:
+        """Answer a question from the documents. System messages in `history` are instructions."""
+        inner = [self.search, self.rewrite or steps.rewrite, steps.reword, self.read or steps.read]
+        inner.append(self.verify if isinstance(self.verify, Step) else steps.supports)
+        method = program(type(self)._ask, steps=inner).__get__(self, type(self))
+        return AskStep("ask", method.declared, method.body)
 
-    @program
-    def ask(self, question: str, history: Sequence[Message | Mapping[str, str]] = ()) -> Answer:
+    @property
+    def __call__(self) -> Step[..., Answer]:
+        return self.ask
+
+    def _ask(self, question: str, history: Sequence[Message | Mapping[str, str]] = ()) -> Answer:
         """Answer a question from the documents. System messages in `history` are instructions."""
         if not isinstance(question, str) or not question.strip():
             raise DataError("The question is empty.")
         if len(question) > MAX_QUESTION:
             raise DataError(f"A question may have {MAX_QUESTION:,} characters. Shorten it.")
         instruction, exchanges = conversation.read_history(history)
-        instruction = f"{self.instruction}\n{instruction}".strip()
-        answer = Answer(None)
-        if not is_small_talk(question):
-            answer = self._answered(question, self.find(question.strip(), exchanges), instruction)
+        if kind := self._kind_of_small_talk(question):
+            answer = Answer(reply_to(kind, self.documents.names() if kind == "about" else ()))
+        else:
+            asked = [e for e in exchanges[-_LOOKED_BACK:] if not self._kind_of_small_talk(e[0])]
+            found = self.find(question.strip(), asked[-_REMEMBERED:])
+            answer = self._answer(found, f"{self.instruction}\n{instruction}".strip())
         say(answer.text)
         return answer
 
-    __call__ = ask
+    def load_models(self) -> None:
+        """Load the small models now, so that the first question does not wait for them."""
+        self._kind_of_small_talk(sample := "What is this about?")
+        self._judged(sample, self.documents.search(sample, 1))
+        if not (self.read or steps.has_chat_model()):
+            extract([Passage(text=sample)], sample)
+        elif self.verify is is_supported:
+            is_supported(sample, sample)
 
-    def _answered(self, question: str, found: Found, instruction: str) -> Answer:
-        nearest = tuple(each.citation() for each in found.evidence)
-        declined = Answer(None, nearest=nearest, query=found.query)
-        if not self._may_hold_answer(found) or self._is_near_miss(question, found):
-            return declined
-        with within(instruction=instruction):
-            if self.extract and current_lm().info.mode != "chat":
-                if instruction:
-                    warnings.warn("Only a chat model can follow an instruction.", stacklevel=2)
-                answer = self._extracted(found, self.extract)
-            else:
-                answer = self._written(found, instruction)
-        return answer or declined
+    def _kind_of_small_talk(self, message: str) -> str | None:
+        # Whoever replaces the judge may have no local models.
+        return kind_of_small_talk(message, by_meaning=isinstance(self.judge, Reranker))
 
-    def _may_hold_answer(self, found: Found) -> bool:
-        if not found.evidence:
-            return False
-        # A reader finds some length of time in any passage, so a doubtful one must share a word.
-        shares = keywords(found.query) & keywords(str(found.evidence[0].passage))
-        return found.score >= self.min_score - (_DOUBTFUL if shares else 0)
-
-    def _is_near_miss(self, question: str, found: Found) -> bool:
-        """To the judge, "sick" is as near to "parental" as "big" is to "large"."""
-        # flan-t5 was trained on entailment. Small decoders only guess, and large ones need no help.
-        if current_lm().info.mode != "seq2seq" or asks_how(found.query):
-            return False
-        sentence = found.evidence[0].citation().quote
-        # The user's own words: a follow-up's query may have gained the old topic's kind.
-        if swapped := as_asked(sentence, question, [each.passage for each in found.evidence]):
-            with suppress(ParseError):
-                return is_latin(swapped) and not self.entails(sentence, swapped)
-        return False
+    # Rewrite and search
 
     def find(self, question: str, exchanges: Sequence[Exchange] = ()) -> Found:
-        """Search for the question, and for its standalone form if it is a follow-up."""
+        """The passages for a question that follows these exchanges."""
         passages = self.search(question)
-        if not exchanges:
-            return self._judged(question, passages)
-        if leans(question):
-            query = self._standalone(question, exchanges)
-            # The question's own passages stay, so a model's query cannot make the search worse.
-            return self._judged(query, conversation.fused(self.search(query), passages))
-        alone = self._judged(question, passages)
-        is_clear = alone.score >= self.min_score + (0 if names(question) else _SURE)
-        if is_clear and not points(question):
-            return alone
-        query = self._standalone(question, exchanges)
-        # The old topic always finds its own passages. They must suit the question itself too.
-        suitable = [passage for passage in self.search(query) if is_about(passage, question)]
-        if not suitable:
-            return alone
-        joined = self._judged(query, conversation.fused(suitable, passages))
-        if joined.score > alone.score:
-            plain = self._judged(question, [joined.evidence[0].passage])
-            if plain.score > alone.score - quoting.CLOSE:
-                return joined
-        return replace(alone, passages=conversation.fused(passages, suitable))
+        can_rewrite = self.rewrite or steps.has_chat_model()
+        if exchanges and not can_rewrite:
+            return self._found_on_topic(question, passages, conversation.topic(exchanges))
+        if exchanges and (standalone := self._standalone(question, exchanges)) != question:
+            # The question's own passages stay, so a poor rewriting cannot lose them.
+            question, passages = standalone, _fused(self.search(standalone), passages)
+        found = Found(question, question, self._judged(question, passages))
+        if passages and found.score < _WEAK and steps.has_chat_model():
+            with suppress(ParseError):
+                query = steps.reword(str(passages[0])[:_SAMPLE_CHARACTERS], question) or question
+                again = Found(question, query, self._judged(query, self.search(query)))
+                return again if again.score > found.score else found
+        return found
 
     def _standalone(self, question: str, exchanges: Sequence[Exchange]) -> str:
-        topic = conversation.topic(exchanges)
-        said = " ".join(filter(None, sum(topic, ())))
-        if current_lm().info.mode != "seq2seq" or is_latin(f"{said} {question}"):
-            with suppress(ParseError):
-                if conversation.is_faithful(query := self.rewrite(said, question), question, said):
-                    return query
-        return conversation.with_topic(question, exchanges)
+        with suppress(ParseError):
+            rewrite = self.rewrite or steps.rewrite
+            return rewrite(conversation.transcript(exchanges), question).strip() or question
+        return question
 
-    def _judged(self, query: str, passages: Sequence[Passage]) -> Found:
-        return Found(query, passages, weigh(query, passages[:_JUDGED], self.judge))
+    def _found_on_topic(self, question: str, passages: Sequence[Passage], topic: str) -> Found:
+        """With no model to rewrite a follow-up, its topic picks the passages to read it in."""
+        alone = Found(question, question, self._judged(question, passages))
+        if alone.score >= _STANDS_ALONE:
+            return alone
+        query = f"{question} ({topic})"
+        pool = self._judged(question, _fused(self.search(query), passages))
+        ranked = [
+            replace(passage, score=passage.score + _ON_TOPIC / (1 + math.exp(-on_topic.score / 2)))
+            for passage, on_topic in zip(pool, self._judged(topic, pool), strict=True)
+        ]
+        return Found(question, query, sorted(ranked, key=lambda passage: -passage.score))
 
-    def _quoted(self, found: Found) -> Answer | None:
-        held = [each for each in found.evidence if each.score >= self.min_score]
+    def _judged(self, query: str, passages: Sequence[Passage]) -> list[Passage]:
+        """Without a judge, or one that can read the query, each has even odds."""
+        query = self.documents.corrected(query)
+        logits = self.judge and self.judge.score([(query, str(passage)) for passage in passages])
+        scores = logits or [0.0] * len(passages)
+        return [replace(p, score=score) for p, score in zip(passages, scores, strict=True)]
 
-        def section(passage: Passage) -> Sequence[Passage]:
-            index = self.index.index if isinstance(self.index, Documents) else self.index
-            if not isinstance(index, Index):
-                return found.passages
-            return index.where(source=passage.source, title=passage.title).search(passage.text)
+    # Read and verify
 
-        return quoting.excerpt(found.query, held, section) if held else None
+    def _answer(self, found: Found, instruction: str) -> Answer:
+        if not found.passages or found.score < self.min_score:
+            cited = None
+        elif self.read or steps.has_chat_model():
+            cited = self._written(found, instruction)
+        else:
+            if instruction:
+                warnings.warn("Only a chat model can follow an instruction.", stacklevel=2)
+            cited = extract(list(found.passages), self.documents.corrected(found.question))
+        if cited:
+            return Answer(cited.text, cited.citations, query=found.query)
+        nearest = (closest_quote(passage, found.query) for passage in found.passages[:_NEAREST])
+        return Answer(None, nearest=tuple(nearest), query=found.query)
 
-    def _extracted(self, found: Found, extract: Reader) -> Answer | None:
-        """A model that cannot write prose picks a phrase. The rest is quoted."""
-        if wants_phrase(found.query):
-            close = [each for each in found.evidence if each.score > found.score - quoting.CLOSE]
-            with suppress(ParseError):
-                written = extract([each.passage for each in close[:2]], found.query)
-                if is_refusal(written) and found.score < self.min_score + _SURE:
-                    return None
-                if answer := quoting.phrase(written, found.query, close[:2]):
-                    return answer
-        return self._quoted(found)
-
-    def _written(self, found: Found, instruction: str) -> Answer | None:
-        """A chat model writes. Where it strays from the passages, they speak for themselves."""
-        if found.score < self.min_score:
-            return None
-        judged = [each.passage for each in found.evidence]
-        others = [passage for passage in found.passages if passage not in judged]
-        evidence = [*found.evidence, *weigh(found.query, others, None)]
-        context = [_as_data(each.passage) for each in evidence]
-        reply = Supported(found.query, evidence, instruction)
-        try:
-            with closing(self.write.stream(context, found.query)) as pieces:
-                for piece in pieces:
-                    if piece == END_THINK:  # All before it was a thought that had no opening tag.
-                        reply = Supported(found.query, evidence, instruction)
-                        continue
-                    reply.add(piece)
+    def _written(self, found: Found, instruction: str) -> Cited | None:
+        least = found.score - self._far_below
+        context = [p for n, p in enumerate(found.passages) if n == 0 or p.score >= least]
+        reply, written = VerifiedReply(found.question, context, self.verify, instruction), ""
+        # Only the reader is given the instruction: a stream keeps the scope that it was made in.
+        with within(instruction=instruction):
+            pieces = (self.read or steps.read).stream(context, found.question)
+        # A reply that cites a passage that is not there is checked like any other.
+        with closing(pieces), suppress(ParseError):
+            for piece in pieces:
+                reply.update(written := written + piece)
+                if reply.result:
                     say(reply.text)
-                    if reply.ended:
-                        break
-            reply.add("", last=True)
-        except ParseError:
-            reply.ended = True
-        if reply.is_whole:
-            return Answer(reply.text, reply.citations(), query=found.query)
-        if not reply.text and (reply.refused or found.score < self.min_score + _DOUBTFUL):
-            return None
-        quoted = self._quoted(found)
-        if not (quoted and reply.text):
-            return quoted
-        cited = {each.text: each for each in (*reply.citations(), *quoted.citations)}
-        text = f"{reply.text}\n\nThe documents say:\n\n{quoted.answer}"
-        return Answer(text, tuple(cited.values()), query=found.query)
+                if reply.is_over:
+                    break
+        reply.update(written, is_whole=True)
+        return reply.result
 
 
-def _as_data(passage: Passage) -> Passage:
-    """Between tags that its own text cannot close."""
-    text = re.sub(r"(?i)<(?=\s*/?\s*passage)", "&lt;", str(passage))
-    return replace(passage, title="", text=f"<passage>\n{text}\n</passage>")
+def _fused(first: Sequence[Passage], second: Sequence[Passage]) -> list[Passage]:
+    """Two rankings as one, in which the first counts for more."""
+    return fuse([first, second], [1.5, 1])[: max(len(first), len(second))]

@@ -1,23 +1,26 @@
-"""Reads a history, and checks or stands in for a model's rewriting of a follow-up."""
+"""Reads the history that a caller sends."""
 
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from promptflow_icl.assistant.prose import keywords, names
-from promptflow_icl.assistant.questions import leans
+from promptflow_icl.answer import DECLINED
 from promptflow_icl.checks import explain
 from promptflow_icl.errors import DataError
-from promptflow_icl.search.findings import fuse
-from promptflow_icl.types import Message, Passage
-
-# A question, and what was answered.
-Exchange = tuple[str, str]
+from promptflow_icl.types import Message
 
 _MESSAGES = TypeAdapter(list[Message])
-_TURN_CHARACTERS, _REMEMBERED, _TOPIC_WORDS, _SHORT = 200, 6, 10, 3
+_TURN_CHARACTERS, _TOPIC_CHARACTERS = 300, 120
+
+
+class Exchange(NamedTuple):
+    """The opening of a question, and of what was answered."""
+
+    question: str
+    answer: str = ""
 
 
 def read_history(history: Sequence[Message | Mapping[str, str]]) -> tuple[str, list[Exchange]]:
@@ -28,52 +31,28 @@ def read_history(history: Sequence[Message | Mapping[str, str]]) -> tuple[str, l
         raise DataError(f"The history must list roles and contents: {explain(error)}.") from error
     exchanges: list[Exchange] = []
     for message in messages:
-        if message.role == "user":
-            exchanges.append((_opening(message.content), ""))
+        if message.role == "user" and message.content.strip():
+            exchanges.append(Exchange(_opening(message.content, _TURN_CHARACTERS)))
         elif message.role == "assistant" and exchanges:
             # A client may send back the answer with the list of its sources.
             text = re.split(r"\n\n(?:\[1\] |Nearest passages:)", message.content)[0]
-            exchanges[-1] = exchanges[-1][0], _opening(text)
+            exchanges[-1] = exchanges[-1]._replace(answer=_opening(text, _TURN_CHARACTERS))
     return "\n".join(m.content for m in messages if m.role == "system"), exchanges
 
 
-def _opening(text: str) -> str:
-    return textwrap.shorten(text[: 2 * _TURN_CHARACTERS], _TURN_CHARACTERS, placeholder="")
+def transcript(exchanges: Sequence[Exchange]) -> str:
+    return "\n".join(f"User: {question}\nAssistant: {answer}" for question, answer in exchanges)
 
 
-def topic(exchanges: Sequence[Exchange]) -> list[Exchange]:
-    """The exchange that opened the current topic, and the latest. Older topics are dropped."""
-    openers = [exchange for exchange in exchanges if not leans(exchange[0])]
-    return list(dict.fromkeys([openers[-1] if openers else exchanges[0], exchanges[-1]]))
+def topic(exchanges: Sequence[Exchange]) -> str:
+    """What the talk is about, as a query: the latest answered question, and its answer's start."""
+    answered = [each for each in exchanges if each.answer not in ("", DECLINED)]
+    if not answered:
+        return exchanges[-1].question
+    question, answer = answered[-1]
+    return f"{question} {_opening(answer.partition('```')[0], _TOPIC_CHARACTERS)}".strip()
 
 
-def is_faithful(rewritten: str, question: str, conversation: str) -> bool:
-    """Whether it keeps the question, and adds only what was said before."""
-    old, new = keywords(question), keywords(rewritten)
-    said = keywords(conversation)
-    # In a short follow-up, such as "And sick leave?", each new word is its point.
-    needed = names(question) | (old - said if len(old) <= _SHORT else set())
-    keeps = 2 * len(old & new) >= len(old) - 1 and needed <= new
-    invents = names(rewritten) - old - said or len(new - old - said) > 1
-    return keeps and not invents and bool((new - old) & said) and len(new) <= len(old) + 8
-
-
-def with_topic(question: str, exchanges: Sequence[Exchange]) -> str:
-    """The question with its topic's words, for want of a rewriting.
-
-    Those are the words that opened the topic, and earlier ones that the latest exchange still has.
-    """
-    opener, known = topic(exchanges)[0][0], keywords(question)
-    alive = keywords(f"{opener} {' '.join(exchanges[-1])}")
-    earlier = (asked for asked, _ in reversed(exchanges[-_REMEMBERED:]))
-    words = []
-    for word in re.findall(r"[\w./+#-]*\w", " ".join([opener, *earlier])):
-        if new := keywords(word) & alive - known:
-            words.append(word)
-            known |= new
-    return f"{question} ({' '.join(words[:_TOPIC_WORDS])})" if words else question
-
-
-def fused(first: Sequence[Passage], second: Sequence[Passage]) -> list[Passage]:
-    """Two rankings as one, in which the first counts for more."""
-    return fuse([first, second], [1.5, 1])[: max(len(first), len(second))]
+def _opening(text: str, length: int) -> str:
+    # `shorten` gives nothing for a script that has no spaces.
+    return textwrap.shorten(text[: 2 * length], length, placeholder="") or text[:length].strip()

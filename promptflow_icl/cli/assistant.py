@@ -5,27 +5,34 @@ import json
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.padding import Padding
 from rich.text import Text
 
 from promptflow_icl.answer import Answer
-from promptflow_icl.cli.flags import JsonFlag, LMFlag, LoadFlag, ServerFlag
+from promptflow_icl.cli.flags import (
+    JsonFlag,
+    LMFlag,
+    LoadFlag,
+    ServerFlag,
+    ThinkingFlag,
+    TimeoutFlag,
+)
 from promptflow_icl.cli.models import open_lm
 from promptflow_icl.cli.output import err, out, print_json
 from promptflow_icl.core.scope import using
 from promptflow_icl.core.step import Step
 from promptflow_icl.errors import DataError, LMError, needs_extra
-from promptflow_icl.lm.connect import DEFAULT_MODEL
+from promptflow_icl.lm.connect import environment_spec
 from promptflow_icl.progress import announce
 from promptflow_icl.types import LM, Message
 
-# On a CPU it reads better and faster than a small chat model, but it cannot follow an instruction.
-READER = "hf:google/flan-t5-base"
+if TYPE_CHECKING:
+    from promptflow_icl.assistant.assistant import Assistant
+
 _HINT = "Ask a question. /new starts afresh, and /quit or Ctrl-D ends."
 
 Documents = Annotated[Path, typer.Argument(metavar="DIR", help="Documents, or an index.")]
@@ -34,19 +41,25 @@ InstructionFlag = Annotated[
 ]
 
 
-def open_assistant(
-    folder: Path, lm: LM | str | None, instruction: str, load: Path | None, embedder: str | None
-) -> tuple[Step[..., Answer], LM]:
+def open_assistant(folder: Path, instruction: str, embedder: str | None) -> "Assistant":
     announce("Loading the models, and reading the documents.")
     with needs_extra("An assistant"):
         from promptflow_icl.assistant.assistant import Assistant
         from promptflow_icl.index.index import Index
     index = Index.open(folder, embedder=embedder) if embedder else folder
-    step: Step[..., Answer] = Assistant(index, instruction=instruction).ask
-    step = step.load(load) if load else step
-    if lm is None or isinstance(lm, str):
-        lm = open_lm(lm, DEFAULT_MODEL if instruction else READER)[0]
-    return step, lm
+    return Assistant(index, instruction=instruction)
+
+
+def open_chat_model(
+    spec: str | None, instruction: str, timeout: float | None, thinking: bool | None
+) -> LM | None:
+    """None if no model is named, and none is needed to follow an instruction."""
+    if not (spec or environment_spec() or instruction):
+        return None
+    model = open_lm(spec, timeout=timeout, thinking=thinking)[0]
+    if model.info.mode != "chat":
+        err.print("That is no chat model, so answers are quoted from the documents.", style="dim")
+    return model
 
 
 def ask(
@@ -55,6 +68,8 @@ def ask(
     instruction: InstructionFlag = "",
     load: LoadFlag = None,
     lm: LMFlag = None,
+    timeout: TimeoutFlag = None,
+    thinking: ThinkingFlag = None,
     embedder: ServerFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -62,10 +77,12 @@ def ask(
 
     Example: icl ask docs/ "How do I set a timeout?"
     """
-    assistant, model = open_assistant(folder, lm, instruction, load, embedder)
+    assistant = open_assistant(folder, instruction, embedder).ask
+    assistant = assistant.load(load) if load else assistant
+    model = open_chat_model(lm, instruction, timeout, thinking)
     with using(model):
         if as_json:
-            print_json(asdict(assistant(question)))
+            print_json(assistant(question).to_json())
         else:
             reply(assistant, question)
 
@@ -75,6 +92,8 @@ def chat(
     instruction: InstructionFlag = "",
     load: LoadFlag = None,
     lm: LMFlag = None,
+    timeout: TimeoutFlag = None,
+    thinking: ThinkingFlag = None,
     embedder: ServerFlag = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON a turn.")] = False,
 ) -> None:
@@ -82,7 +101,9 @@ def chat(
 
     Example: icl chat docs/
     """
-    assistant, model = open_assistant(folder, lm, instruction, load, embedder)
+    assistant = open_assistant(folder, instruction, embedder).ask
+    assistant = assistant.load(load) if load else assistant
+    model = open_chat_model(lm, instruction, timeout, thinking)
     history: list[Message] = []
     for question in _questions():
         if question == "/new":
@@ -103,7 +124,7 @@ def chat(
             out.print()
         history += [Message("user", question), Message("assistant", answer.text)]
         if as_json:
-            print(json.dumps(asdict(answer), ensure_ascii=False), flush=True)
+            print(json.dumps(answer.to_json(), ensure_ascii=False), flush=True)
 
 
 def _questions() -> Iterator[str]:

@@ -14,8 +14,8 @@ from typing import Annotated, Any
 import typer
 
 from promptflow_icl.answer import Answer
-from promptflow_icl.cli.assistant import InstructionFlag, open_assistant
-from promptflow_icl.cli.flags import LMFlag, LoadFlag, ServerFlag
+from promptflow_icl.cli.assistant import InstructionFlag, open_assistant, open_chat_model
+from promptflow_icl.cli.flags import LMFlag, LoadFlag, ServerFlag, ThinkingFlag, TimeoutFlag
 from promptflow_icl.cli.models import model_server, needs_model, open_lm
 from promptflow_icl.cli.output import err
 from promptflow_icl.cli.targets import load_program
@@ -23,8 +23,7 @@ from promptflow_icl.core.cancel import Canceller
 from promptflow_icl.core.scope import using
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.threads import spawn
-from promptflow_icl.errors import DefinitionError, LMError, ParseError, needs_extra
-from promptflow_icl.types import LM
+from promptflow_icl.errors import DefinitionError, LMError, needs_extra
 
 _WARMING_SECONDS = 60
 
@@ -47,9 +46,14 @@ def serve(
     traces: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Record each call, for `icl report DIR`.")
     ] = None,
+    files: Annotated[
+        bool, typer.Option("--files", help="Let the page's readers download the original files.")
+    ] = False,
     instruction: InstructionFlag = "",
     load: LoadFlag = None,
     lm: LMFlag = None,
+    timeout: TimeoutFlag = None,
+    thinking: ThinkingFlag = None,
     embedder: ServerFlag = None,
 ) -> None:
     """Serve an assistant over documents, or any typed program: a chat page, a JSON API and an
@@ -70,19 +74,40 @@ def serve(
             "random one, which clients then send."
         )
     _listen(host, port).close()  # A port in use is found before the models are loaded.
-    step, model = _open(target, lm, instruction, load, embedder)
+    # Unlike a model that is embedded, a server need not be up yet.
+    model = model_server(lm, timeout=timeout, thinking=thinking)
+    step: Step[..., Any]
+    assistant = None
+    if not _is_program(target):
+        assistant = open_assistant(Path(target), instruction, embedder)
+        step = assistant.ask
+        model = model or open_chat_model(lm, instruction, timeout, thinking)
+    elif instruction or embedder:
+        raise DefinitionError(
+            "--instruction is for a folder, as is --embedder. A program sets its own."
+        )
+    else:
+        step = load_program(target)
+        # The file may have configured a model, or given each step its own.
+        if not (lm or needs_model(step)):
+            model = None
+        elif model is None:
+            model = open_lm(lm, timeout=timeout, thinking=thinking)[0]
+    step = step.load(load) if load else step
     names = [*(hosts or ()), host, socket.gethostname()] if key else hosts or []
-    app = create_app(step, lm=model, key=key, hosts=names, queue=queue, traces=traces)
+    # --lm replaces steps' own models too.
+    with using(model, override=bool(lm)):
+        app = create_app(step, key=key, hosts=names, queue=queue, traces=traces, files=files)
 
     def warm() -> None:
         try:
-            ping(step, model)
+            ping(step, model, override=bool(lm))
         except LMError as error:
             err.print(f"Warning: {error} Until it answers, requests get a 503.", style="yellow")
-        # This loads the search's models. A user's program may have side effects, so it is not run.
-        if not _is_program(target):
-            with suppress(LMError, ParseError), using(model):
-                step("What is this about?")
+        # A user's program may have side effects, so it is not run.
+        if assistant:
+            with suppress(LMError), using(model):
+                assistant.load_models()
 
     with suppress(TimeoutError):  # A model server that hangs must not keep the port shut.
         spawn(warm, Canceller()).result(_WARMING_SECONDS)
@@ -119,23 +144,6 @@ class _Printer(logging.Handler):
 
 def _is_program(target: str) -> bool:
     return ".py:" in target or (target.endswith(".py") and not Path(target).is_dir())
-
-
-def _open(
-    target: str, spec: str | None, instruction: str, load: Path | None, embedder: str | None
-) -> tuple[Step[..., Any], LM | None]:
-    if not _is_program(target):
-        return open_assistant(Path(target), model_server(spec) or spec, instruction, load, embedder)
-    if instruction or embedder:
-        raise DefinitionError(
-            "--instruction is for a folder, as is --embedder. A program sets its own."
-        )
-    step = load_program(target)
-    # The file may have configured a model, or given each step its own.
-    model = None
-    if spec or needs_model(step):
-        model = model_server(spec) or open_lm(spec)[0]
-    return step.load(load) if load else step, model
 
 
 def _listen(host: str, port: int) -> socket.socket:

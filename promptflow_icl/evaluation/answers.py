@@ -6,6 +6,7 @@ from typing import Any
 
 from promptflow_icl.answer import Answer
 from promptflow_icl.errors import DefinitionError
+from promptflow_icl.evaluation.feedback import Feedback
 from promptflow_icl.evaluation.metrics import Metric, aliases, label, overlap
 from promptflow_icl.template.render import show
 from promptflow_icl.types import Example
@@ -20,8 +21,11 @@ def answer_match(prediction: Answer, expected: Any) -> float:
     """1 if the answer holds the expected words, or if it rightly declines."""
     _check(prediction, "answer_match")
     if not (wanted := _wanted(expected)):
-        return float(prediction.answer is None)
-    return float(_holds(prediction.answer or "", wanted))
+        return _declines(prediction)
+    if _holds(prediction.answer or "", wanted):
+        return 1.0
+    problem = "The answer lacks" if prediction.answer else "It declined, but the answer is"
+    return Feedback(0, f"{problem} '{wanted[0]}'.")
 
 
 def cites_source(prediction: Answer, expected: Any, *, example: Example) -> float:
@@ -32,14 +36,23 @@ def cites_source(prediction: Answer, expected: Any, *, example: Example) -> floa
     _check(prediction, "cites_source")
     if not (named := example.metadata.get("source")):
         if not (wanted := _wanted(expected)):
-            return float(prediction.answer is None)
-        return float(any(_holds(cited.quote, wanted) for cited in prediction.citations))
+            return _declines(prediction)
+        is_quoted = any(_holds(cited.quote, wanted) for cited in prediction.citations)
+        return 1.0 if is_quoted else Feedback(0, f"No quote holds '{wanted[0]}'.")
     names = named if isinstance(named, list) else str(named).split("|")
     cited = set()
     for citation in prediction.citations:
         parts = PurePosixPath(citation.source).parts
         cited |= {citation.title, citation.id, *("/".join(parts[n:]) for n in range(len(parts)))}
-    return float(not set(map(label, cited)).isdisjoint(map(label, names)))
+    if set(map(label, cited)).isdisjoint(map(label, names)):
+        return Feedback(0, f"It does not cite {names[0]}.")
+    return 1.0
+
+
+def _declines(prediction: Answer) -> float:
+    if prediction.answer is None:
+        return 1.0
+    return Feedback(0, "The documents do not answer this, so it should decline.")
 
 
 def _check(prediction: object, metric: str) -> None:

@@ -15,9 +15,8 @@ from starlette.staticfiles import StaticFiles
 
 from promptflow_icl.answer import MAX_QUESTION, Answer
 from promptflow_icl.checks import check_count, explain
-from promptflow_icl.core.define import step_of
 from promptflow_icl.core.scope import as_lm, current
-from promptflow_icl.core.step import Step
+from promptflow_icl.core.step import Step, step_of
 from promptflow_icl.core.threads import MAX_CONCURRENCY
 from promptflow_icl.errors import DefinitionError
 from promptflow_icl.files import PathLike
@@ -25,6 +24,7 @@ from promptflow_icl.plain import plain
 from promptflow_icl.serving.completions import ChatRequest, complete
 from promptflow_icl.serving.failures import Failure
 from promptflow_icl.serving.guard import Guard, host_name
+from promptflow_icl.serving.page import page_routes
 from promptflow_icl.serving.service import Service
 from promptflow_icl.template.structures import unwrap
 from promptflow_icl.types import LM, Message
@@ -42,11 +42,13 @@ def create_app(
     hosts: Sequence[str] = (),
     queue: int = QUEUE,
     traces: PathLike | None = None,
+    files: bool = False,
 ) -> FastAPI:
     """An ASGI app for a step. Without a `key`, it answers on loopback only.
 
     `hosts` are the names that it goes by, `queue` is the most calls under way, and `traces` is a
-    folder in which to record each call for `icl report`. docs/serving.md lists the routes.
+    folder in which to record each call for `icl report`. With `files`, an assistant's page offers
+    the original documents as downloads. docs/serving.md lists the routes.
     """
     if not isinstance(step := step_of(step), Step):
         raise DefinitionError(f"Expected a step, such as assistant.ask, and got {step!r}.")
@@ -80,30 +82,44 @@ def create_app(
 
     async def call(body: BaseModel) -> Response:
         value = (await service.start(inputs_of(body))).value
-        return JSONResponse(plain(value if answers else {"value": value}))
+        return JSONResponse(plain(value.to_json() if answers else {"value": value}))
 
     call.__annotations__["body"] = arguments
     app.post("/ask" if answers else "/run", name=step.name, response_model=result, **api)(call)
 
     if question:
+        card = {"id": step.name, "object": "model", "created": 0, "owned_by": "promptflow_icl"}
 
-        @app.post("/v1/chat/completions", **api)
-        async def chat(request: ChatRequest) -> Response:
+        def chat_inputs(request: ChatRequest) -> dict[str, Any]:
             text, history = request.conversation()
             given = {question: text, **({"history": history} if _converses(step) else {})}
             try:
-                return await complete(service, request, inputs_of(arguments.model_validate(given)))
+                return inputs_of(arguments.model_validate(given))
             except ValidationError as error:
                 raise Failure(400, "invalid_input", explain(error)) from None
 
+        @app.post("/v1/chat/completions", **api)
+        async def chat(request: ChatRequest) -> Response:
+            return await complete(service, request, chat_inputs(request))
+
         @app.get("/v1/models", **api)
         async def models() -> dict[str, Any]:
-            card = {"id": step.name, "object": "model", "created": 0, "owned_by": "promptflow_icl"}
             return {"object": "list", "data": [card]}
+
+        @app.get("/v1/models/{name:path}", **api)
+        async def one_model(name: str) -> dict[str, Any]:
+            if name != step.name:
+                raise Failure(404, "model_not_found", f"The only model here is '{step.name}'.")
+            return card
+
+        if answers:
+            app.include_router(page_routes(service, chat_inputs, files=files))
 
     @app.head("/health", include_in_schema=False)
     @app.get("/health", responses=failures)
     async def health() -> dict[str, str]:
+        if service.library:
+            service.library.check()
         if not await service.healthy():
             raise Failure(503, "model_unavailable", "The model server is down or not answering.")
         return {"status": "ok"}

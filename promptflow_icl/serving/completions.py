@@ -4,7 +4,6 @@ import json
 import time
 import uuid
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import asdict
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -18,6 +17,8 @@ from promptflow_icl.serving.service import Service
 from promptflow_icl.template.render import show
 from promptflow_icl.types import Message
 
+# Without this header, nginx holds a stream back until it ends.
+UNBUFFERED = {"x-accel-buffering": "no"}
 # A tool's messages have no role here, and are left out.
 _ROLES: dict[str, Literal["system", "user", "assistant"]] = {
     "system": "system",
@@ -103,9 +104,7 @@ async def complete(service: Service, request: ChatRequest, inputs: Mapping[str, 
             last.append({"choices": []} | usage)
         yield "".join(_event(head | chunk) for chunk in last) + "data: [DONE]\n\n"
 
-    # Without this header, nginx holds the stream back until it ends.
-    unbuffered = {"x-accel-buffering": "no"}
-    return StreamingResponse(events(first), media_type="text/event-stream", headers=unbuffered)
+    return StreamingResponse(events(first), media_type="text/event-stream", headers=UNBUFFERED)
 
 
 def _told(run: Run[Any]) -> tuple[str, dict[str, Any], dict[str, Any]]:
@@ -113,7 +112,7 @@ def _told(run: Run[Any]) -> tuple[str, dict[str, Any], dict[str, Any]]:
     names, cost = ("prompt_tokens", "completion_tokens", "total_tokens"), run.usage
     usage = {"usage": {name: getattr(cost, name) for name in names}}
     if isinstance(run.value, Answer):
-        return str(run.value), asdict(run.value), usage
+        return str(run.value), run.value.to_json(), usage
     return show(run.value), {}, usage
 
 

@@ -35,11 +35,21 @@ class Failure(Exception):
         return JSONResponse(self.body(), self.status, _HEADERS.get(self.status))
 
 
+def cause_of(error: Exception) -> str:
+    """A model's failure, for the owner's log."""
+    # Even the path of a gateway's address can be a credential.
+    said = re.sub(r"(https?://)(?:[^\s/]*@)?([^\s/?#]+)\S*", r"\1\2", str(error))
+    if isinstance(error, LMUnavailable):
+        return said
+    # What follows the status is the model server's own reply, which may quote the question.
+    status = re.match(r"https?://\S+ [^:]*", said)
+    return f"{status[0] if status else type(error).__name__}. --traces DIR keeps the whole message."
+
+
 def reported(error: Exception) -> Failure:
-    """The failure for the client. The log gets no error's message, which may quote a question."""
+    """The failure for the client. The cause goes to the log, without the question."""
     if isinstance(error, Failure):
         return error
-    # Even the path of a gateway's address can be a credential.
     said, addresses = re.subn(r"https?://\S+", "the server", str(error))
     if isinstance(error, ContextOverflow):
         return Failure(400, "context_length_exceeded", said)
@@ -49,10 +59,10 @@ def reported(error: Exception) -> Failure:
     if isinstance(error, DataError):
         return Failure(400, "invalid_input", said)
     if isinstance(error, LMUnavailable) or (isinstance(error, LMError) and addresses):
-        log.warning("A request failed: the model server is down or failing.")
-        return Failure(503, "model_unavailable", f"The model server is down or failing: {said}")
+        log.warning("A request failed: %s", cause_of(error))
+        return Failure(503, "model_unavailable", "The model server is down or failing.")
     if isinstance(error, LMError | ParseError):
-        log.warning("A request failed with %s.", type(error).__name__)
+        log.warning("A request failed: %s", cause_of(error))
         return Failure(502, "model_failed", f"The model gave no usable answer: {said}")
     place = "".join(traceback.format_tb(error.__traceback__)[-3:])
     log.error("%s%s. Serve with --traces DIR to keep its message.", place, type(error).__name__)

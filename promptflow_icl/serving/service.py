@@ -9,30 +9,53 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from promptflow_icl.answer import Answer
 from promptflow_icl.core.cancel import Canceller
-from promptflow_icl.core.scope import as_lm, current, current_lm, tracing, using
+from promptflow_icl.core.scope import configured, current, model_for, tracing, using
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.threads import spawn
 from promptflow_icl.core.trace import Run, Trace
 from promptflow_icl.errors import DataError, Error
 from promptflow_icl.evaluation.folder import FORMAT, RECORDS, claimed
+from promptflow_icl.evaluation.lines import end_last_line
 from promptflow_icl.files import append_json, naming, write_text
+from promptflow_icl.lm.connect import environment_spec
 from promptflow_icl.plain import plain
-from promptflow_icl.serving.failures import Failure, log
-from promptflow_icl.types import LM, Message, Prompt, Request
+from promptflow_icl.serving.failures import Failure, cause_of, log
+from promptflow_icl.types import LM, Message, Passage, Prompt, Request
 
 _PROBE_EVERY, _PROBE_WAIT, _SILENT_TOO_LONG = 2.0, 5.0, 60.0
 
 
-def ping(step: Step[..., Any], default: LM | None) -> None:
+@runtime_checkable
+class Library(Protocol):
+    """The documents behind an assistant."""
+
+    name: str
+
+    def names(self) -> list[str]: ...
+    def passages(self, source: str) -> list[Passage]: ...
+    def file(self, source: str) -> Path | None: ...
+    def check(self) -> None: ...
+
+
+def library_of(step: Step[..., Any]) -> Library | None:
+    """The documents of the assistant whose `ask` this is."""
+    owner = getattr(getattr(step.body, "function", None), "__self__", None)
+    documents = getattr(owner, "documents", None)
+    return documents if isinstance(documents, Library) else None
+
+
+def ping(step: Step[..., Any], default: LM | None, *, override: bool) -> None:
     """Have each of the step's models write one token."""
     text = f"It is {time.time():.0f}."  # The time keeps a cache from answering for the model.
-    with using(default):
-        named = [part.lm for part in step.parts().values()] or ([default] if default else [])
-        models = [as_lm(lm) if lm else current_lm() for lm in named]
+    named = [each.predictor.lm for each in step.model_steps().values()]
+    if not (default or configured() or environment_spec()) and library_of(step):
+        named = list(filter(None, named))  # An assistant needs no language model.
+    with using(default, override=override):
+        models = [model_for(lm) for lm in named or ([None] if default else [])]
     for lm in {id(lm): lm for lm in models}.values():
         turns = (Message("user", text),) if lm.info.mode == "chat" else ()
         lm.submit(Request(prompt=Prompt("" if turns else text, turns), max_tokens=1)).result()
@@ -43,6 +66,8 @@ class Service:
 
     def __init__(self, step: Step[..., Any], lm: LM | None, queue: int, traces: Path | None):
         self.step, self._lm, self._queue, self._traces = step, lm, queue, traces
+        self._override = lm is not None and current().override is lm
+        self.library = library_of(step)
         self._places = threading.BoundedSemaphore(queue)
         self._writing = threading.Lock()
         self._probe: Future[bool] | None = None
@@ -55,6 +80,7 @@ class Service:
                 # Indexes obey this too, so one client's question never becomes another's passage.
                 if not (ignored := traces / ".gitignore").exists():
                     write_text(ignored, "*\n")
+                end_last_line(traces / RECORDS)
 
     def start(
         self, inputs: Mapping[str, Any], on_text: Callable[[str], None] | None = None
@@ -104,9 +130,9 @@ class Service:
     def _models_answer(self) -> bool:
         problem = None
         try:
-            ping(self.step, self._lm)
+            ping(self.step, self._lm, override=self._override)
         except Error as error:
-            problem = str(error)
+            problem = cause_of(error)
             if self._problem is None:
                 log.warning("The model is down: %s", problem)
         self._probed, self._problem = time.monotonic(), problem
@@ -115,7 +141,7 @@ class Service:
     def _run(self, inputs: Mapping[str, Any], on_text: Callable[[str], None] | None) -> Run[Any]:
         root = Trace("", "program", inputs)
         try:
-            with using(self._lm), tracing(root):
+            with using(self._lm, override=self._override), tracing(root):
                 run = self.step.watch(on_text, **inputs) if on_text else self.step.run(**inputs)
         except SystemExit as error:
             raise RuntimeError("The program called exit().") from error

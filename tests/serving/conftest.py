@@ -10,12 +10,14 @@ import pytest
 import uvicorn
 
 import promptflow_icl as icl
-from promptflow_icl.answer import Answer, Citation
+from promptflow_icl import Answer, Citation
 from promptflow_icl.core.stream import say
 from promptflow_icl.serving.connection import Connection
 from promptflow_icl.testing import FakeLM
 from promptflow_icl.types import Completion, Message, Reply
+from tests.helpers import WordEmbedder
 
+STEEPED = "Green tea is steeped for three minutes."
 PAGE = icl.Passage(
     source="tea.md", text="Boil water. Steep for three minutes.", metadata={"heading": "Brewing"}
 )
@@ -65,6 +67,18 @@ def lm():
 @pytest.fixture
 def held():
     return HeldLM()
+
+
+@pytest.fixture
+def library(tmp_path):
+    """An assistant's `ask` over tmp_path/kitchen. The sentence on green tea is far down a file."""
+    (folder := tmp_path / "kitchen").mkdir()
+    filler = "".join(f"## Shelf {n}\n\nJar number {n} holds flour.\n\n" for n in range(40))
+    (folder / "tea.md").write_text(f"{filler}## Brewing\n\nBoil water. {STEEPED}\n")
+    (folder / "rice.txt").write_text("Rinse rice twice.")
+    (folder / ".env").write_text("KEY=private")
+    index = icl.Index.build(folder, tmp_path / "handbook", embedder=WordEmbedder(), reranker=None)
+    return icl.Assistant(index, judge=None, verify=None).ask
 
 
 @pytest.fixture

@@ -64,8 +64,10 @@ def test_an_index_that_was_updated_is_used_without_a_restart(serve, tmp_path):
     (documents := tmp_path / "docs").mkdir()
     (documents / "tea.md").write_text("Green tea is steeped for three minutes.")
     writer = icl.Index.build(documents, tmp_path / "index", embedder=WordEmbedder(), reranker=None)
-    assistant = icl.Assistant(icl.Index.open(writer.path, embedder=WordEmbedder()), judge=None)
-    client = serve(assistant.ask, lm=FakeLM("Green tea is steeped."))
+    index = icl.Index.open(writer.path, embedder=WordEmbedder())
+    assistant = icl.Assistant(index, judge=None, verify=None)
+    replies = {"Standalone question": "How is green tea steeped?", "Answer": "In hot water [1]."}
+    client = serve(assistant.ask, lm=FakeLM(replies))
 
     def cited():
         history = [{"role": "user", "content": "For how long is green tea steeped?"}]

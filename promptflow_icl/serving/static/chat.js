@@ -1,123 +1,150 @@
-// The server keeps no conversation, so the latest messages go with each question.
-const MESSAGES_SENT = 40;
-const $ = id => document.getElementById(id);
-const scroller = document.querySelector("main");
-let messages = [], asking = null;
+import { loadLibrary, view } from "./documents.js";
+import { $, button, make, stored } from "./elements.js";
+import { answer, explain } from "./server.js";
 
-// Strings become text nodes. Nothing from a question, a model or a document is parsed as HTML.
-function make(tag, className, ...children) {
-  const element = Object.assign(document.createElement(tag), { className, dir: "auto" });
-  element.append(...children);
+// The server keeps no conversation, so the latest turns go with each question.
+const TURNS_SENT = 20;
+const STALLED_SECONDS = 8;
+const scroller = document.querySelector("main");
+
+// A turn has a `question`, and then a `reply`, or a `problem` that ended it.
+let turns = stored.get("turns") ?? [], asking = null;
+
+function save() {
+  let kept = turns;
+  while (!stored.set("turns", kept) && kept.length) kept = kept.slice(Math.ceil(kept.length / 2));
+}
+
+// The server has rendered and sanitised this HTML.
+function formatted(html) {
+  const body = Object.assign(make("div", "answer"), { innerHTML: html });
+  for (const code of body.querySelectorAll("pre")) {
+    const block = make("div", "code");
+    code.replaceWith(block);
+    code.tabIndex = 0;
+    block.append(button("copy", ({ target }) => copy(code, target), "Copy"), code);
+  }
+  return body;
+}
+
+async function copy(code, pressed) {
+  try {
+    await navigator.clipboard.writeText(code.textContent.trimEnd());
+  } catch {
+    // Over plain HTTP, only localhost has the clipboard API.
+    getSelection().selectAllChildren(code);
+    document.execCommand("copy");
+  }
+  pressed.textContent = "Copied";
+  setTimeout(() => pressed.textContent = "Copy", 2000);
+}
+
+function citation(cited, n) {
+  const quote = cited.repeats ? "" : make("q", "note", cited.quote.replace(/^```.*/gm, ""));
+  return button("citation", () => view(cited), `[${n + 1}] ${cited.place}`, quote);
+}
+
+function outcome(turn) {
+  if (!turn.reply) {
+    const note = make("span", turn.problem ? "error" : "note", turn.problem ?? "Stopped.");
+    return [make("p", "status", note, button("", () => retry(turn), "Retry"))];
+  }
+  const { html, citations, nearest } = turn.reply;
+  const heading = nearest.length ? make("p", "note", "Nearest passages") : "";
+  return [formatted(html), heading, ...[...citations, ...nearest].map(citation)];
+}
+
+function add(turn) {
+  const element = make("div", "turn", make("div", "question", turn.question), make("div", "reply", ...outcome(turn)));
+  $("log").append(element);
   return element;
 }
 
-// Fenced code, also while its end has yet to come, and `code` within prose.
-function formatted(text) {
-  const parts = text.split(/^[ \t]*(`{3,}|~{3,})[^`\n]*\n([^]*?)(?:^[ \t]*\1[`~]*[ \t]*$|(?![^]))/m);
-  return parts.flatMap((part, n) => {
-    if (n % 3 === 1 || !part.trim()) return [];
-    if (n % 3 === 2) return make("pre", "", part.trimEnd());
-    const pieces = part.replace(/^\n+|\n+$/g, "").split(/`([^`\n]+)`/);
-    return make("p", "", ...pieces.map((piece, i) => i % 2 ? make("code", "", piece) : piece));
-  });
-}
-
-function citation({ source, title, page, heading, quote, text }, n, answer) {
-  const place = new Set([source, page ? `page ${page}` : heading || title].filter(Boolean));
-  const start = text.indexOf(quote), end = start + quote.length;
-  const marked = start < 0 ? [text] : [text.slice(0, start), make("mark", "", quote), text.slice(end)];
-  const summary = make("summary", "", `[${n + 1}] ${[...place].join(", ")}`);
-  if (!answer.includes(quote)) summary.append(make("q", "note", quote));
-  const box = make("details", "", summary, make("blockquote", "", ...marked));
-  box.ontoggle = () => box.open && box.querySelector("mark")?.scrollIntoView({ block: "nearest" });
-  return box;
-}
-
-async function askForKey() {
-  $("why").textContent = sessionStorage.iclKey ? "That key is wrong. Enter the server's key." : "Enter the server's key.";
-  $("unlock").returnValue = $("key").value = "";
-  $("unlock").showModal();
-  await new Promise(closed => $("unlock").onclose = closed);
-  if ($("unlock").returnValue) sessionStorage.iclKey = $("key").value.trim();
-  return $("unlock").returnValue;
-}
-
-async function request(path, options = {}) {
-  const headers = { "content-type": "application/json" };
-  if (sessionStorage.iclKey) headers.authorization = `Bearer ${sessionStorage.iclKey}`;
-  const response = await fetch(path, { ...options, headers });
-  if (response.status === 401 && await askForKey()) return request(path, options);
-  if (response.ok) return response;
-  const failure = await response.json().catch(() => null);
-  throw new Error(failure?.error?.message ?? `The server answered ${response.status}.`);
-}
-
-// Gives the last chunk, which holds the citations, and the whole text.
-async function readStream(response, onText) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let text = "", unread = ""; ; onText(text)) {
-    const { value, done } = await reader.read();
-    if (done) throw new Error("The answer was cut off.");
-    const events = (unread + value).split("\n\n");
-    unread = events.pop();
-    for (const event of events) {
-      const chunk = JSON.parse(event.slice("data: ".length));
-      if (chunk.error) throw new Error(chunk.error.message);
-      if (chunk.choices[0].finish_reason) return [chunk, text];
-      text += chunk.choices[0].delta.content;
-    }
-  }
+// The question stays at the top as the answer grows, until the reader scrolls.
+function keepInView(element) {
+  let left = null;
+  return () => {
+    if (left !== null && Math.abs(scroller.scrollTop - left) > 1) return;
+    scroller.scrollTop = element.offsetTop;
+    left = scroller.scrollTop;
+  };
 }
 
 async function ask(question) {
-  const reply = make("div", "reply"), asked = { role: "user", content: question };
-  const show = (...parts) => {
-    const following = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 80;
-    reply.replaceChildren(...parts);
-    if (following) scroller.scrollTop = scroller.scrollHeight;
+  const earlier = turns.filter(turn => turn.reply).slice(-TURNS_SENT).flatMap(turn => [
+    { role: "user", content: turn.question },
+    { role: "assistant", content: turn.reply.text },
+  ]);
+  const turn = { question }, call = asking = new AbortController();
+  turns.push(turn);
+  save();
+  const element = add(turn), reply = element.lastChild, scroll = keepInView(element);
+
+  // Stop is here, away from Ask, so that a double click cannot hit it.
+  const note = make("span", "note"), again = button("", () => retry(turn), "Retry");
+  const status = make("p", "status", note, button("", () => call.abort(), "Stop"), again);
+  let body = make("div", "answer"), heard = Date.now();
+  const tick = () => {
+    again.hidden = Date.now() - heard < STALLED_SECONDS * 1000;
+    const doing = again.hidden ? body.hasChildNodes() ? "Writing…" : "Reading the documents…" : "Still waiting for the answer…";
+    if (note.textContent !== doing) note.textContent = doing;
   };
-  $("log").append(make("div", "question", question), reply);
-  const busy = now => [reply.ariaBusy, $("send").hidden, $("stop").hidden] = [now, now, !now];
-  busy(true);
-  scroller.scrollTop = scroller.scrollHeight;
-  asking = new AbortController();
+  const clock = setInterval(tick, 500);
+  reply.replaceChildren(body, status);
+  $("send").ariaDisabled = true;
+  tick();
+  scroll();
   try {
-    const body = JSON.stringify({ messages: [...messages.slice(-MESSAGES_SENT), asked], stream: true });
-    const response = await request("v1/chat/completions", { method: "POST", body, signal: asking.signal });
-    const [{ answer, citations, nearest }, whole] = await readStream(response, text => show(...formatted(text)));
-    const text = answer ?? whole.split("\n\n")[0];
-    const passages = [...citations, ...nearest].map((cited, n) => citation(cited, n, text));
-    show(...formatted(text), nearest.length ? make("p", "note", "Nearest passages") : "", ...passages);
-    messages.push(asked, { role: "assistant", content: text });
+    turn.reply = await answer([...earlier, { role: "user", content: question }], call.signal, ({ html }) => {
+      body.replaceWith(body = formatted(html));
+      heard = Date.now();
+      scroll();
+    });
+    loadLibrary().catch(() => {}); // The key may have been given only now.
   } catch (error) {
-    const stopped = asking.signal.aborted;
-    const problem = error instanceof TypeError ? "The server cannot be reached." : error.message;
-    show(...reply.childNodes, stopped ? make("p", "note", "Stopped.") : make("p", "error", problem));
-    if (!stopped) $("question").value ||= question;
+    if (!call.signal.aborted) turn.problem = explain(error);
   }
-  asking = null;
-  busy(false);
+  clearInterval(clock);
+  reply.replaceChildren(turn.reply ? "" : body, ...outcome(turn));
+  save();
+  if (element.isConnected) scroll();
+  if (asking === call) [asking, $("send").ariaDisabled] = [null, false];
+}
+
+function retry(turn) {
+  asking?.abort();
+  const n = turns.indexOf(turn);
+  turns.splice(n, 1);
+  $("log").children[n].remove();
+  ask(turn.question);
+}
+
+function setDraft(text) {
+  stored.set("draft", $("question").value = text);
+  $("question").focus();
 }
 
 $("ask").onsubmit = event => {
   event.preventDefault();
   const question = $("question").value.trim();
   if (asking || !question) return;
-  $("question").value = "";
-  $("question").focus();
+  setDraft("");
   ask(question);
 };
+$("question").oninput = () => stored.set("draft", $("question").value);
 $("question").onkeydown = event => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();
   $("ask").requestSubmit();
 };
-$("stop").onclick = () => {
+$("reset").onclick = () => {
   asking?.abort();
+  turns = [];
+  save();
+  $("log").replaceChildren();
   $("question").focus();
 };
-$("reset").onclick = () => {
-  $("stop").onclick();
-  messages = [];
-  $("log").replaceChildren();
-};
+
+setDraft(stored.get("draft") ?? "");
+scroller.scrollTop = turns.map(add).at(-1)?.offsetTop ?? 0;
+loadLibrary().catch(error => $("some").replaceChildren(make("p", "error", explain(error))));

@@ -1,0 +1,172 @@
+"""The reader that needs no chat model: it answers with the documents' own sentences.
+
+Three small models vote on each sentence, as each fails in its own way. The reranker knows the
+topic but takes a near miss for a hit. The span reader is strict about facts, but finds no answer in
+instructions and code. The sentence reader, trained on "does this answer that?", takes those.
+The weights and thresholds were set on the tuning half of benchmarks/docs_questions.csv.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby, takewhile
+
+from promptflow_icl.assistant.models import SENTENCE_READER, answer_span
+from promptflow_icl.assistant.statements import Statement, closest_quote, statements
+from promptflow_icl.decorators import program
+from promptflow_icl.index.embedders import load_embedder
+from promptflow_icl.index.lexical import terms
+from promptflow_icl.index.rerank import Reranker
+from promptflow_icl.template.cited import Citation, Cited
+from promptflow_icl.types import Passage
+
+_MOST_PASSAGES, _SENTENCES_EACH = 3, 2
+# In logits: a passage or sentence within this of the best is as good a candidate.
+_CLOSE = 3.0
+_SPAN_WEIGHT, _OUTSIDE_SPAN = 0.5, 5.0
+# What a sentence needs where the span reader finds no answer.
+_LEAST_SCORE, _LEAST_ANSWERS, _LEAST_COVERAGE = -12.0, 1.0, 0.8
+_ANSWER_WORDS, _LIST_WORDS, _JUDGED_CHARACTERS = 70, 150, 600
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """A sentence, with any code that follows it, and what the models made of it."""
+
+    passage: Passage
+    units: Sequence[Statement]
+    number: int
+    relevance: float
+    answers: float
+    # The span reader's margin. It is positive only if that found the answer in this sentence.
+    margin: float
+    span_start: int
+
+    @property
+    def score(self) -> float:
+        return self.passage.score + self.relevance + self.answers + _SPAN_WEIGHT * self.margin
+
+
+@program
+def extract(context: list[Passage], question: str) -> Cited | None:
+    """The sentence or steps that answer, or None. A passage's score is the judge's logit."""
+    ranked = sorted(context, key=lambda passage: -passage.score)
+    close = [p for p in ranked if p is context[0] or p.score > ranked[0].score - _CLOSE]
+    if Reranker().score([(question, "")]) is None:
+        return _by_shared_terms(context, question)
+    # The readers were trained on questions in this form.
+    asked = f"{question[:1].upper()}{question[1:].rstrip('?')}?"
+    candidates = [each for p in close[:_MOST_PASSAGES] for each in _candidates(p, asked)]
+    candidates.sort(key=lambda candidate: -candidate.score)
+    if not candidates or not _is_answer(best := candidates[0], question):
+        return None
+    rivals = [each for each in candidates[1:] if each.passage is best.passage]
+    return _quoted(best, _chosen(best, rivals))
+
+
+def _units(text: str) -> list[Statement]:
+    """The statements, with each block of code joined to the sentence that introduces it."""
+    units: list[Statement] = []
+    for statement in statements(text):
+        start = units.pop().start if statement.is_code and units else statement.start
+        units.append(Statement(text[start : statement.end], start, statement.is_code))
+    return units
+
+
+def _candidates(passage: Passage, question: str) -> Iterator[_Candidate]:
+    units = _units(passage.text)
+    title = str(passage).removesuffix(passage.text)
+    pairs = [(question, title + unit.text[:_JUDGED_CHARACTERS]) for unit in units]
+    if not (relevance := Reranker().score(pairs)):
+        return
+    span = answer_span(question, str(passage))
+    start, end = span.start - len(title), span.end - len(title)
+    spanned = [n for n, unit in enumerate(units) if unit.start < end and start < unit.end][:1]
+    likeliest = sorted(range(len(units)), key=lambda n: -relevance[n])[:_SENTENCES_EACH]
+    numbers = list(dict.fromkeys([*likeliest, *spanned]))
+    answers = Reranker(SENTENCE_READER).score([pairs[n] for n in numbers]) or ()
+    for n, logit in zip(numbers, answers, strict=False):
+        margin = span.margin if n in spanned else min(span.margin, 0) - _OUTSIDE_SPAN
+        yield _Candidate(passage, units, n, relevance[n], logit, margin, start)
+
+
+def _is_answer(best: _Candidate, question: str) -> bool:
+    if best.margin > 0 and best.score > 0:
+        return True
+    if best.score < _LEAST_SCORE or best.answers < _LEAST_ANSWERS:
+        return False
+    return _coverage(question, best.passage) >= _LEAST_COVERAGE
+
+
+def _coverage(question: str, passage: Passage) -> float:
+    """How much of the question's meaning is left without the words that the passage lacks.
+
+    Losing "how do I" changes little, and losing "DNS" from "DNS timeout" changes much.
+    """
+    held = set(terms(f"{passage.source} {passage}"))
+    kept = " ".join(word for word in question.split() if held.intersection(terms(word)))
+    whole, rest = load_embedder().embed_queries([question, kept or "?"])
+    return float(whole @ rest)
+
+
+def _chosen(best: _Candidate, rivals: Sequence[_Candidate]) -> list[int]:
+    """The numbers of the units to show: a fact's own sentence, or else enough to act on."""
+    units, n = best.units, best.number
+    if best.margin < _CLOSE or units[n].text.endswith(":"):
+        steps = _list_at(units, n, best.passage.text)
+        if len(steps) > 1 and _words(units, steps) <= _LIST_WORDS:
+            return steps
+    others = [each.number for each in rivals if each.margin > 0]
+    if best.margin < _CLOSE:
+        others += [each.number for each in rivals if each.score > best.score - 2 * _CLOSE]
+    if not units[n].is_code and units[n + 1 :] and units[n + 1].is_code and best.margin < _CLOSE:
+        others.insert(0, n + 1)
+    pairs = (sorted({n, other}) for other in others)
+    return next((pair for pair in pairs if _words(units, pair) <= _ANSWER_WORDS), [n])
+
+
+def _list_at(units: Sequence[Statement], n: int, text: str) -> list[int]:
+    """The list that unit n is in or introduces, with its introduction."""
+    listed: list[bool] = []
+    for unit in units:
+        starts_line = not text[: unit.start].rpartition("\n")[2].strip()
+        listed.append(unit.is_list_item if starts_line else listed[-1])
+    after = list(takewhile(listed.__getitem__, range(n + 1, len(units))))
+    if not listed[n]:
+        return [n, *after] if units[n].text.endswith(":") else [n]
+    first = min(takewhile(listed.__getitem__, range(n, -1, -1)))
+    is_introduced = first > 0 and units[first - 1].text.endswith(":")
+    return [*range(first - is_introduced, n + 1), *after]
+
+
+def _words(units: Sequence[Statement], numbers: Sequence[int]) -> int:
+    return sum(len(units[n].text.partition("```")[0].split()) for n in numbers)
+
+
+def _quoted(best: _Candidate, numbers: Sequence[int]) -> Cited:
+    text, units = best.passage.text, best.units
+    runs = ([n for _, n in run] for _, run in groupby(enumerate(numbers), lambda x: x[1] - x[0]))
+    parts = [text[units[run[0]].start : units[run[-1]].end] for run in runs]
+    if len(numbers) == 1 and not units[best.number].is_code:
+        parts = [_shortened(units[best.number], best.span_start)]
+    cited = Citation.of(best.passage, units[numbers[0]].start, units[numbers[-1]].end)
+    return Cited("\n\n".join(parts), (cited,))
+
+
+def _shortened(sentence: Statement, around: int) -> str:
+    """A lone list item loses its bullet, and text without full stops is cut around the answer."""
+    words = sentence.text.split()
+    if len(words) <= _ANSWER_WORDS:
+        return sentence.text.partition(" ")[2] if sentence.is_list_item else sentence.text
+    before = len(sentence.text[: max(around - sentence.start, 0)].split())
+    first = min(max(before - _ANSWER_WORDS // 2, 0), len(words) - _ANSWER_WORDS)
+    last = first + _ANSWER_WORDS
+    return " ".join([*["…"][:first], *words[first:last], *["…"][: len(words) - last]])
+
+
+def _by_shared_terms(context: Sequence[Passage], question: str) -> Cited | None:
+    """For a script that the models cannot read: the passage must have half of the terms."""
+    wanted, passage = set(terms(question)), context[0]
+    if 2 * len(wanted.intersection(terms(str(passage)))) < max(len(wanted), 1):
+        return None
+    cited = closest_quote(passage, question)
+    return Cited(cited.quote, (cited,))
