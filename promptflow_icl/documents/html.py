@@ -22,6 +22,8 @@ _BLOCKS = {
     *("figcaption", "figure", "footer", "header", "hr", "main", "ol", "p", "section", "summary"),
     *("table", "ul", *HEADINGS),
 }
+# MathML leaves these signs to the layout. Without them, one half would read as 12.
+_FORMULAS = {"mfrac": "{}/{}", "msup": "{}^{}", "msub": "{}_{}", "msubsup": "{}_{}^{}"}
 _STRUCK = {"del", "s", "strike"}
 # Not <head>: where <body> is left out, the parser may put the article there.
 UNSEEN = {"title", "script", "style", "template", "svg", "iframe", "annotation"}
@@ -94,6 +96,10 @@ class _Writer:
         if tag == "pre":
             self.code(element)
             return
+        if tag in _FORMULAS and len(element) == _FORMULAS[tag].count("{"):
+            parts = (self.line(part, itself=True)[0] for part in element)
+            self.words(_FORMULAS[tag].format(*(p if p.isalnum() else f"({p})" for p in parts)))
+            return
         self.separate(tag)
         if tag == "li":
             self.marker += "  " * max(self.lists - 1, 0) + element.get("data-marker", "- ")
@@ -108,6 +114,8 @@ class _Writer:
             self.words(f" {CHECK_BOXES[element.get('checked') is not None]} ")
         elif tag == "sup" and (element.text or "").lstrip("-−").isdigit():
             self.words("^")  # Or 10<sup>6</sup> would read as 106.
+        elif tag == "msqrt":
+            self.words("√(")
         elif tag == "img" and element.getparent().tag != "a" and not self.in_heading:
             alt = element.get("alt", "")
             self.words(f" {alt} " if len(alt.split()) > 2 else "")  # Fewer words name a logo.
@@ -119,6 +127,8 @@ class _Writer:
         self.lists, self.cells = self.lists - is_list, self.cells - is_cell
         if tag in ("li", "tr"):
             self.marker = ""
+        elif tag == "msqrt":
+            self.words(")")
         if tag != "br":
             self.separate(tag)
 
@@ -165,11 +175,11 @@ class _Writer:
         self.sections[-1].code.append((self.out.tell() - len(block), self.out.tell()))
         self.gap = "\n\n"
 
-    def line(self, element: HtmlElement) -> tuple[str, Section]:
+    def line(self, element: HtmlElement, *, itself: bool = False) -> tuple[str, Section]:
         """The element's text on one line, and its links and ids."""
         inner = _Writer(self.without)
         inner.in_heading = True
-        inner.children(element)
+        (inner.element if itself else inner.children)(element)
         return " ".join(inner.out.getvalue().split()).rstrip("¶ "), inner.sections[0]
 
     def heading(self, element: HtmlElement) -> bool:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from email import message_from_bytes, policy
 from email.message import EmailMessage
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from w3lib.encoding import resolve_encoding
@@ -15,12 +16,11 @@ from promptflow_icl.documents import html, plain_text
 from promptflow_icl.documents.outline import MAX_HEADING, Outline, Section
 from promptflow_icl.documents.secrets import refuse_secret_fields
 from promptflow_icl.documents.sources import format_of, refusal_by_name
-from promptflow_icl.documents.whole_files import MAX_MEGABYTES, read_content
+from promptflow_icl.documents.whole_files import MAX_MEGABYTES, read_outline
 from promptflow_icl.errors import DataError
-from promptflow_icl.files import naming
 
 _HEADERS = ("From", "To", "Cc", "Date")
-_MBOX_LINE = re.compile(rb"(?:\A|(?<=\n))From \S+ +\w{3} \w{3} [ \d]?\d .*\n")
+_MBOX_LINE = re.compile(rb"(?:\A|(?<=[\r\n]))From \S+ +\w{3} \w{3} [ \d]?\d [^\r\n]*\r?\n?")
 
 
 def read(content: bytes) -> Outline:
@@ -113,10 +113,9 @@ def _add_attachment(outline: Outline, part: Any, level: int) -> None:
         content, kind = part.get_payload(decode=True) or b"", format_of(name)
         if reason := refusal_by_name(name):
             raise DataError(reason)
-        if kind not in MAX_MEGABYTES or len(content) > MAX_MEGABYTES[kind] * 10**6:
-            raise DataError("a file of data, or too large. Save it beside the message.")
-        with naming("it"):
-            attached = read_content(content, kind)
+        if kind not in MAX_MEGABYTES:
+            raise DataError("a file of data. Save it beside the message.")
+        attached = _read_attached(content, kind)
         refuse_secret_fields([record for _, record in attached.records])
     except DataError as error:
         outline.unread.append(f"attachment {name}: {error}")
@@ -124,6 +123,16 @@ def _add_attachment(outline: Outline, part: Any, level: int) -> None:
     outline.sections += [Section(heading=str(name), level=level), *_below(level, attached.sections)]
     outline.records += attached.records
     outline.unread += (f"attachment {name}: {problem}" for problem in attached.unread)
+
+
+def _read_attached(content: bytes, kind: str) -> Outline:
+    """As a file of its own, so that it has its own limits and its damage costs no other part."""
+    with TemporaryDirectory() as folder:
+        (path := Path(folder, "attachment")).write_bytes(content)
+        try:
+            return read_outline(path, kind)
+        except DataError as error:
+            raise DataError(str(error).removeprefix(f"{path} is ")) from error
 
 
 def _below(level: int, sections: list[Section]) -> list[Section]:

@@ -32,7 +32,8 @@ class Page:
         return [part for part in self.content if isinstance(part, Line)]
 
 
-def sections_of(pages: list[Page]) -> list[Section]:
+def sections_of(pages: list[Page], *, hyphenates: bool = True) -> list[Section]:
+    """Without `hyphenates`, the program that made the pages breaks words only if it is told to."""
     every_line = [line for page in pages for line in _all_lines(page.content)]
     body = _body_style(every_line)
     running = _running_lines(pages, body[0])
@@ -40,6 +41,9 @@ def sections_of(pages: list[Page]) -> list[Section]:
     styles = {style for blocks in laid_out for b in blocks if (style := _heading_style(b, body))}
     levels = {style: min(n, 6) for n, style in enumerate(sorted(styles, reverse=True), 1)}
     words = {word for line in every_line for word in re.findall(r"\w[\w-]*", line.text.lower())}
+    broken = re.findall(r"(\b\w+)-\n(\w+)", "\n".join(line.text for line in every_line).lower())
+    if not hyphenates and words.isdisjoint(map("".join, broken)):
+        words.update(map("-".join, broken))
     sections = []
     for number, blocks in enumerate(laid_out, 1):
         parts = (_html(block, levels.get(_heading_style(block, body)), words) for block in blocks)

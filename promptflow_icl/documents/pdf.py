@@ -24,6 +24,8 @@ _STAMP_CHARS = 40  # A scan may have this much real text: a stamp, or the page's
 _MAX_BORDERS = 3000  # More lines than this are a drawing.
 _MAX_PAGES_WITH_BORDERS = 500  # Later tables are found by their gutters, to stay within the time.
 _SCAN_DPI, _MAX_SCAN_PIXELS = 300, 5000
+# Office programs and browsers, in which hyphenation is off by default.
+_KEEPS_WORDS_WHOLE = re.compile("Microsoft|Office|Skia")
 
 
 def read(content: bytes) -> Outline:
@@ -32,14 +34,14 @@ def read(content: bytes) -> Outline:
             if len(pdf) > MAX_PAGES:
                 raise DataError(f"too large: the limit is {MAX_PAGES:,} pages. Split it.")
             pdf.init_forms()
-            title = pdf.get_metadata_value("Title")
+            title, maker = map(pdf.get_metadata_value, ["Title", "Producer"])
             reader = _PageReader(content)
             pages = [reader.read(pdf, index) for index in range(len(pdf))]
     except pypdfium2.PdfiumError as error:
         if re.search("password|security", str(error), re.IGNORECASE):
             raise DataError("encrypted. Save a copy without the password.") from error
         raise DataError("damaged, or not a PDF.") from error
-    sections = sections_of(pages)
+    sections = sections_of(pages, hyphenates=not _KEEPS_WORDS_WHOLE.search(maker))
     outline = Outline(sections, title if _is_own_title(title, sections) else "")
     if scans := reader.unread_scans:
         why = ocr.FAILED if ocr.languages() else ocr.ADVICE

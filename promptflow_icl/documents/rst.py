@@ -37,8 +37,12 @@ _TAGS = {
     "entry": "td",
     "superscript": "sup",
     "image": "img",
-    **dict.fromkeys(["tgroup", "thead", "tbody", "field_name", "field_body", "label"], "span"),
+    **dict.fromkeys(["field_name", "field_body", "label"], "span"),
+    "tgroup": "table",
+    "thead": "thead",
+    "tbody": "tbody",
 }
+_NUMERALS = {"loweralpha": "a", "upperalpha": "A", "lowerroman": "i", "upperroman": "I"}
 _LABELLED = (nodes.field_body, nodes.footnote, nodes.Admonition)
 _DIRECTIVE = re.compile(r"\.\. +([\w:+.-]+?) ?::(.*)\n?((?: +:[\w -]+:.*\n?)*)((?s:.*))")
 _CODE = {"code", "code-block", "sourcecode", "doctest", "testcode", "testoutput", "ipython"}
@@ -59,7 +63,7 @@ def _to_html(text: str, level: int) -> str:
 def _node_html(node: Any, level: int) -> str:
     if isinstance(node, nodes.Text):
         return escape(node.astext())
-    if isinstance(node, nodes.comment | nodes.substitution_definition | nodes.raw):
+    if isinstance(node, nodes.comment | nodes.substitution_definition | nodes.raw | nodes.colspec):
         return ""
     if isinstance(node, nodes.problematic):
         return _sphinx_role(node.astext())
@@ -79,9 +83,17 @@ def _node_html(node: Any, level: int) -> str:
         tag, inner = "span", f"{inner} "
     elif isinstance(node, nodes.Admonition) and node.tagname != "admonition":
         inner = f"{node.tagname.capitalize()}: {inner}"
-    href = node.get("refuri") or f"#{node.get('refid', '')}"
+    attributes = {
+        "href": node.get("refuri") or f"#{node.get('refid', '')}",
+        "alt": node.get("alt", ""),
+        "rowspan": node.get("morerows", 0) + 1,
+        "colspan": node.get("morecols", 0) + 1,
+        "start": node.get("start", 1),
+        "type": _NUMERALS.get(node.get("enumtype"), "1"),
+    }
+    written = "".join(f' {name}="{escape(str(value))}"' for name, value in attributes.items())
     ids = "".join(f'<a id="{escape(id)}"></a>' for id in node["ids"])
-    return f'{ids}<{tag} href="{escape(href)}" alt="{escape(node.get("alt", ""))}">{inner}</{tag}>'
+    return f"{ids}<{tag}{written}>{inner}</{tag}>"
 
 
 def _sphinx_role(source: str) -> str:

@@ -34,6 +34,7 @@ MAX_SECONDS = 300
 MAX_SECONDS_WITH_OCR = 3000
 # Markup of up to this many bytes can do little harm, and a process costs more than reading it.
 _SMALL_BYTES = 200_000
+_MARKUP = ("markdown", "webpage", "rst", "mail")
 
 
 def read_outline(path: Path, kind: str) -> Outline:
@@ -44,8 +45,9 @@ def read_outline(path: Path, kind: str) -> Outline:
         )
     if not size:
         return Outline([])
-    if kind == "plain_text" or (size <= _SMALL_BYTES and kind in ("markdown", "webpage", "rst")):
-        return read_content(path.read_bytes(), kind)
+    if kind == "plain_text" or (size <= _SMALL_BYTES and kind in _MARKUP):
+        with naming(path):
+            return read_content(path.read_bytes(), kind)
     return _read_in_subprocess(path, kind)
 
 

@@ -28,6 +28,10 @@ _RAISED = _xpath("//w:r[w:rPr/w:vertAlign/@w:val = 'superscript']/w:t")
 _HEADER_RUNS = _xpath(f"//w:tr[w:trPr/w:tblHeader{_ON}]//w:r")
 _FORM_FIELDS = _xpath("//w:r/w:fldChar/w:ffData/*[self::w:checkBox or self::w:ddList]")
 _IS_TICKED = _xpath(f"w:checked{_ON} | w:default{_ON}[not(../w:checked)]")
+_LISTS, _LISTED_STYLES = _xpath("w:num"), _xpath("w:style[w:pPr/w:numPr]")
+_ABSTRACT_LIST = _xpath("string(w:abstractNumId/@w:val)")
+_STYLE = _xpath("string(w:pStyle/@w:val)")
+_LIST, _LEVEL = _xpath("string(w:numPr/w:numId/@w:val)"), _xpath("string(w:numPr/w:ilvl/@w:val)")
 _CHOSEN = _xpath("string(w:listEntry[1 + sum(../w:result/@w:val)]/@w:val)")
 
 
@@ -37,6 +41,7 @@ def read(content: bytes) -> Outline:
         hidden_styles = {style for root in roots.values() for style in _HIDDEN_STYLES(root)}
         for root in roots.values():
             _prepare(root, hidden_styles)
+        _continue_restarted_lists(list(roots.values()))
         prepared = zipped({name: etree.tostring(root) for name, root in roots.items()})
         sections = html.sections(html.parse(document_html(anydoc.to_document(prepared, "docx"))))
     titles = _titles(list(roots.values()))
@@ -51,6 +56,26 @@ def _titles(roots: list[etree._Element]) -> set[str]:
     marks = (mark for root in roots for mark in root.iter(f"{_W}pStyle"))
     paragraphs = (mark.getparent().getparent() for mark in marks if mark.get(f"{_W}val") in styles)
     return {" ".join("".join(paragraph.itertext(f"{_W}t")).split()) for paragraph in paragraphs}
+
+
+def _continue_restarted_lists(roots: list[etree._Element]) -> None:
+    """Word's "Restart at 1" moves one item to a new list. Those after it count on from that one."""
+    lists = {each.get(f"{_W}numId"): each for root in roots for each in _LISTS(root)}
+    styles = {s.get(f"{_W}styleId"): s.find(f"{_W}pPr") for r in roots for s in _LISTED_STYLES(r)}
+    counting: dict[tuple[str, str], str] = {}
+    for paragraph in [found for root in roots for found in root.iterfind(f".//{_W}p/{_W}pPr")]:
+        style = styles.get(_STYLE(paragraph), paragraph)
+        own, level = _LIST(paragraph) or _LIST(style), _LEVEL(paragraph) or _LEVEL(style) or "0"
+        if own not in lists:
+            continue
+        abstract, restarts = _ABSTRACT_LIST(lists[own]), lists[own].find(f"{_W}lvlOverride")
+        latest = own if restarts is not None else counting.get((abstract, level), own)
+        counting |= {(abstract, deeper): latest for deeper in "012345678" if deeper >= level}
+        if latest != own:
+            etree.strip_elements(paragraph, f"{_W}numPr")
+            numbering = etree.SubElement(paragraph, f"{_W}numPr")
+            for tag, value in ("ilvl", level), ("numId", latest):
+                etree.SubElement(numbering, f"{_W}{tag}", {f"{_W}val": value})
 
 
 def _prepare(root: etree._Element, hidden_styles: set[str]) -> None:

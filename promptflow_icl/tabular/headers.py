@@ -56,9 +56,11 @@ def _under_group_names(rows: list[Row]) -> Row | None:
     """The second row of a header whose first names groups of columns, as merged cells do."""
     if len(rows) < 3:
         return None
-    (_, groups), (number, names) = rows[:2]
+    (_, groups), (number, names), (_, values) = rows
     filled = sum(bool(cell.strip()) for cell in groups)
     has_gaps = not all(cell.strip() for cell in groups[1 : width(groups)])
+    # Or only the last group is wide. Then a name above a number shows that the row is no record.
+    has_gaps |= width(groups) + 1 < width(names) and any(map(is_number, values))
     if not (has_gaps and 2 * filled <= width(names) + 1 and all(names[1:]) and are_names(names)):
         return None
     above = accumulate(chain(groups, repeat("")), lambda group, cell: cell or group)

@@ -52,9 +52,11 @@ def test_attached_documents_and_messages_are_read_and_other_files_are_named(read
     ]
 
 
-def test_a_mailbox_gives_each_message_under_its_subject(passages):
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])
+def test_a_mailbox_gives_each_message_under_its_subject(passages, line_end):
     mails = [message("One", "Hi.\n\nFrom now on we close at six."), message("Two")]
     box = b"".join(b"From zoe Mon May  6 08:00:00 2024\n" + bytes(mail) + b"\n" for mail in mails)
+    box = box.replace(b"\n", line_end)
     assert [(p.title, p.text.splitlines()[-1]) for p in passages("mail", box)] == [
         ("file > One", "From now on we close at six."),
         ("file > Two", "We open at eight."),
@@ -74,3 +76,14 @@ def test_a_message_that_is_cut_short_or_is_none_is_refused(read):
         read("a.eml", bytes(mail)[:-200])
     with pytest.raises(DataError, match="not an e-mail"):
         read("a.eml", b"Just some words.")
+
+
+def test_an_attachment_that_cannot_be_read_costs_no_other_part(read):
+    mail, skipped = message(), []
+    mail.add_attachment(b"caf\xe9", "text", "plain", filename="old.txt")
+    mail.add_attachment(b"%PDF", "application", "pdf", filename="cut.pdf")
+    assert [c.passage.title for c in read("a.eml", bytes(mail), skipped=skipped)] == ["Café hours"]
+    assert [entry.reason for entry in skipped] == [
+        "attachment old.txt: not UTF-8 text. Save it as UTF-8.",
+        "attachment cut.pdf: damaged, or not a PDF.",
+    ]

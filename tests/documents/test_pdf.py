@@ -74,6 +74,17 @@ def test_only_a_typesetter_s_hyphen_is_removed(text, head, tail, word):
     assert text("pdf", pdf(page)).endswith(f"about {word} today.")
 
 
+@pytest.mark.parametrize(
+    ("opening", "words"),
+    [("Hello.", "well-known manage-ment"), ("Our management.", "wellknown management")],
+)
+def test_a_word_processor_s_hyphens_stay_unless_it_plainly_broke_a_word(text, opening, words):
+    page = lines_at(50, 700, f"{opening} Ask about the well-", "known manage-", "ment today.")
+    info = b"6 0 obj\n<</Producer(LibreOffice 7.4)>>\nendobj\ntrailer"
+    content = pdf(page, trailer="/Info 6 0 R").replace(b"trailer", info)
+    assert text("pdf", content).endswith(f"the {words} today.")
+
+
 @pytest.mark.parametrize("count", [2, 3])
 @pytest.mark.parametrize("by_row", [True, False])
 def test_columns_are_read_one_after_another_however_they_were_drawn(text, count, by_row):

@@ -24,3 +24,13 @@ def test_rst_includes_no_file_and_no_raw_markup(read, tmp_path):
     )
     [chunk] = read("a.rst", source)
     assert chunk.passage.text.startswith("Open.") and "HIDDEN" not in chunk.passage.text
+
+
+def test_tables_and_numbered_lists_read_as_in_html(text):
+    table = (
+        "+------+------+\n| Pier | Boat |\n+======+======+\n| East | Ada  |\n"
+        "|      +------+\n|      | Bo   |\n+------+------+\n"
+    )
+    assert text("rst", f"{table}\nc. Moor.\nd. Pay.\n".encode()) == (
+        "Pier | Boat\nPier: East | Boat: Ada\nPier: East | Boat: Bo\n\nc. Moor.\nd. Pay."
+    )

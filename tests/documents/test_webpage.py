@@ -119,3 +119,10 @@ def test_a_page_s_own_title_goes_before_its_file_s_name(passages, page):
 def test_lists_and_check_boxes_read_as_they_are_shown(text):
     page = b"<ol type=I start=3><li><input type=checkbox checked>A<li value=9><input type=radio>B"
     assert text("webpage", page) == "III. ☒ A\nIX. ☐ B"
+
+
+def test_a_formula_keeps_its_fractions_powers_and_roots(text):
+    power = "<msup><mi>r</mi><mn>2</mn></msup>"
+    root = "<msqrt><mi>a</mi><mo>+</mo><mn>1</mn></msqrt>"
+    page = f"<p>Add <math><mfrac><mn>1</mn><mn>2</mn></mfrac><mo>+</mo><mfrac>{power}{root}</mfrac>"
+    assert text("webpage", page.encode()) == "Add 1/2+(r^2)/(√(a+1))"

@@ -76,6 +76,27 @@ def test_numbers_go_on_after_other_paragraphs_and_keep_their_form(text):
     assert text("word", docx(body, numbering=numbering)) == expected
 
 
+@pytest.mark.parametrize("by_style", [False, True])
+def test_items_after_a_restart_count_on_from_it(text, by_style):
+    level = '<w:lvl w:ilvl="{}"><w:start w:val="1"/><w:numFmt w:val="{}"/></w:lvl>'.format
+    restart = '<w:lvlOverride w:ilvl="{}"><w:startOverride w:val="1"/></w:lvlOverride>'.format
+    numbering = f'<w:abstractNum w:abstractNumId="1">{level(0, "decimal")}{level(1, "lowerLetter")}'
+    numbering += "</w:abstractNum>" + "".join(
+        f'<w:num w:numId="{id}"><w:abstractNumId w:val="1"/>{override}</w:num>'
+        for id, override in [(1, ""), (2, restart(0)), (3, restart(1))]
+    )
+    item = '<w:numPr><w:ilvl w:val="{}"/><w:numId w:val="{}"/></w:numPr>'.format
+    style = f'<w:style w:type="paragraph" w:styleId="Step"><w:pPr>{item(0, 1)}</w:pPr></w:style>'
+
+    def step(name):
+        return paragraph(name, "Step") if by_style else paragraph(name, more=item(0, 1))
+
+    body = step("A") + step("B") + paragraph("Then") + paragraph("C", more=item(0, 2))
+    body += paragraph("D", more=item(1, 3)) + paragraph("E", more=item(1, 1)) + step("F")
+    shown = text("word", docx(body, numbering=numbering, styles=style))
+    assert " ".join(shown.split()) == "1. A 2. B Then 1. C a. D b. E 2. F"
+
+
 def field(kind):
     start = f'<w:fldChar w:fldCharType="begin"><w:ffData>{kind}</w:ffData></w:fldChar>'
     return f'<w:r>{start}</w:r><w:r><w:fldChar w:fldCharType="end"/></w:r>'

@@ -80,6 +80,13 @@ def test_a_header_of_two_rows_names_each_column_once(rows):
     ]
 
 
+def test_group_names_above_a_header_are_told_from_a_header_with_blank_names(rows):
+    assert rows("Details,Values,,\nItem,In,Out,Note\nRope,1,2,New\n") == [
+        {"Item": "Rope", "In": "1", "Out": "2", "Note": "New"}
+    ]
+    assert [row["Item"] for row in rows("Item,In,,\nRope,1,a,b\nBuoy,2,c,d\n")] == ["Rope", "Buoy"]
+
+
 def test_short_rows_and_repeated_or_missing_names_lose_nothing(rows):
     assert rows(",a,a\n0,x,y\n1,z\n") == [
         {"column 1": "0", "a": "x", "a 3": "y"},
