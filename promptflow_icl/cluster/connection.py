@@ -6,12 +6,12 @@ import logging
 import os
 import secrets
 import socket
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+from promptflow_icl.cluster import ray_internals
 from promptflow_icl.errors import DefinitionError, Error, needs_extra
 
 
@@ -57,8 +57,7 @@ def connected(address: str) -> Iterator[Any]:
         for handler in logging.getLogger("ray.data").handlers:
             if handler.name == "console":
                 stack.enter_context(patch.object(handler, "level", logging.CRITICAL))
-        # Ray reports a worker's death on stdout, which is for results.
-        stack.enter_context(patch("ray._private.worker.print_to_stdstream", _warn))
+        stack.enter_context(ray_internals.worker_deaths_as_warnings())
         yield ray
 
 
@@ -66,7 +65,6 @@ def connected(address: str) -> Iterator[Any]:
 def contained(own_token: bool) -> Iterator[Any]:
     """Ray, such that the nodes that start inside listen on loopback and contact nothing outside."""
     import ray.data
-    from ray._private.authentication_test_utils import reset_auth_token_state
 
     environment = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     # Ray Data sets off a false alarm of Ray's own, on stderr, in every run.
@@ -75,24 +73,25 @@ def contained(own_token: bool) -> Iterator[Any]:
         # Without a token, any user of this machine could run code on the cluster.
         if own_token := own_token and not ray.is_initialized():
             environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-            stack.callback(reset_auth_token_state)
-        for change in (
-            patch.dict(os.environ, environment),
-            # That variable, on any system, keeps Ray from finding its address by a public host.
-            patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-            # Even with no dashboard and no statistics, this server asks cloud metadata addresses.
-            patch("ray._private.services.start_api_server", return_value=(None, None)),
-            # Ray logs the command line, where a URL may hold a password.
-            patch("ray._private.utils.get_entrypoint_name", return_value="promptflow_icl"),
-        ):
-            stack.enter_context(change)
+            stack.callback(ray_internals.reload_token)
+        stack.enter_context(_environment(environment))
+        stack.enter_context(ray_internals.no_outside_contact())
         if own_token:
-            reset_auth_token_state()
+            ray_internals.reload_token()
         yield ray
 
 
-def _warn(message: dict[str, Any], ignore_prefix: bool) -> None:
-    warnings.warn(f"Ray: {' '.join(message['lines']).partition('. ')[0]}.", stacklevel=1)
+@contextlib.contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    """Ray's processes take these settings in no other way. Each is put back afterwards."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 @contextlib.contextmanager
