@@ -15,11 +15,9 @@ from promptflow_icl.documents.chunking import Fit
 from promptflow_icl.errors import DataError, DefinitionError, IndexUnusable
 from promptflow_icl.index.corpus import Corpus
 from promptflow_icl.index.dense import DENSE, write_dense
-from promptflow_icl.index.draft import Draft
 from promptflow_icl.index.embedding import TextEmbedder
 from promptflow_icl.index.errors import damaged
 from promptflow_icl.index.inputs import Files, Passages
-from promptflow_icl.index.labels import label
 from promptflow_icl.index.layout import Layout, SegmentInfo, StoredFiles, write_state
 from promptflow_icl.index.manifest import (
     FORMAT,
@@ -31,10 +29,12 @@ from promptflow_icl.index.manifest import (
     require_manifest,
     usable_manifest,
 )
+from promptflow_icl.index.next_state import NextState
 from promptflow_icl.index.recipe import Recipe
 from promptflow_icl.index.segment import finish_segment
 from promptflow_icl.index.snapshot import Snapshot
 from promptflow_icl.index.store import Store
+from promptflow_icl.index.tags import tag
 from promptflow_icl.index.vectors import (
     VECTORS,
     EmbedBatches,
@@ -101,13 +101,13 @@ class Build:
         fit, probe = self._fit(), probe_of(self.embedder)
         earlier = self._earlier_vectors(was, old)
         same_vectors = any(vectors.are_from(probe) for vectors in earlier)
-        with closing(Draft(self.folder, scratch, old)) as draft:
-            files = inputs.write(draft, fit, scratch, rechunk=not same_chunks)
+        with closing(NextState(self.folder, scratch, old)) as state:
+            files = inputs.write(state, fit, scratch, rechunk=not same_chunks)
         segment = _SegmentWriter(self.folder, probe, earlier, self.device, self._embed)
-        layout = draft.write(segment.complete, rewrite_all=not (same_chunks and same_vectors))
+        layout = state.write(segment.complete, rewrite_all=not (same_chunks and same_vectors))
         manifest = Manifest(
             state=new_state(self.folder).name,
-            passages=len(draft),
+            passages=len(state),
             embedder_kind=self.embedder.kind,
             dimension=len(probe),
             prefixes=self.embedder.prefixes,
@@ -117,7 +117,7 @@ class Build:
             **current,  # type: ignore[arg-type]
         )
         _publish_state(self.folder, was, manifest, layout, files, inputs.closed_to)
-        return Report(len(draft), *draft.changes(), segment.embedded, tuple(manifest.skipped))
+        return Report(len(state), *state.changes(), segment.embedded, tuple(manifest.skipped))
 
     def _embed(
         self, segment: Path, probe: Vectors, batches: Sequence[Positions]
@@ -188,12 +188,12 @@ def compact(folder: Path, opened: Snapshot, device: str | None) -> None:
     with writing(folder) as scratch:
         was = require_manifest(folder)
         old = opened if opened.manifest == was else Snapshot(folder, was)
-        with closing(Draft(folder, scratch, old)) as draft:
-            draft.keep(range(len(old)))
+        with closing(NextState(folder, scratch, old)) as state:
+            state.keep(range(len(old)))
         earlier = [segment.stored_vectors for segment in old.segments]
         probe = earlier[0].records["vector"][0].astype("float32")
         segment = _SegmentWriter(folder, probe, earlier, device, no_embedder)
-        layout = draft.write(segment.complete, rewrite_all=True)
+        layout = state.write(segment.complete, rewrite_all=True)
         manifest = was.model_copy(update={"format": FORMAT, "state": new_state(folder).name})
         _publish_state(folder, was, manifest, layout, old.files, 0)
 
@@ -248,4 +248,4 @@ def _publish_state(
 def _metadata_keys(snapshot: Snapshot) -> list[str]:
     keys = {key for segment in snapshot.segments for key in segment.info.metadata_keys}
     corpus = Corpus(snapshot)
-    return sorted(key for key in keys if corpus.count(label("has", key)))
+    return sorted(key for key in keys if corpus.count(tag("has", key)))

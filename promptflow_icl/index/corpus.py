@@ -7,8 +7,8 @@ import numpy as np
 
 from promptflow_icl.index import lexical
 from promptflow_icl.index.arrays import top
-from promptflow_icl.index.labels import Conditions, field_label, label
 from promptflow_icl.index.snapshot import Snapshot
+from promptflow_icl.index.tags import Conditions, field_tag, tag
 from promptflow_icl.types import Passage, Vectors
 
 
@@ -56,7 +56,7 @@ class Corpus:
 
     def titled(self, keys: Sequence[str], limit: int) -> dict[str, list[int]]:
         """For each key that is some title's `lexical.title_key`, its first `limit` rows."""
-        wanted = {label("title", key): key for key in keys}
+        wanted = {tag("title", key): key for key in keys}
         # Most n-grams of a text are no title, and one look at each segment tells which are.
         known = {key for segment, _ in self._parts for key in segment.postings.among([*wanted])}
         found = ((key, self.having(name, limit)) for name, key in wanted.items() if name in known)
@@ -66,18 +66,18 @@ class Corpus:
         """The first `limit` rows that this row's own hyperlinks point at."""
         found: dict[int, None] = {}
         for link in next(self._snapshot.chunks([row])).links:
-            targets = self.having(label("anchor", link), limit + 1)
+            targets = self.having(tag("anchor", link), limit + 1)
             found.update((target, None) for target in targets if target != row)
             if len(found) >= limit:
                 break
         return list(found)[:limit]
 
     def having(self, key: str, limit: int | None = None) -> list[int]:
-        """The first rows that have a term or a label."""
+        """The first rows that have a term or a tag."""
         return list(np.sort(self._having(key))[:limit].tolist())
 
     def count(self, key: str) -> int:
-        """How many rows have a term or a label."""
+        """How many rows have a term or a tag."""
         return len(self._having(key))
 
     def _having(self, key: str) -> Any:
@@ -95,9 +95,9 @@ class Corpus:
         return [passage.source for passage in self.passages(rows[np.sort(firsts)].tolist())]
 
     def document(self, source: str) -> list[Passage]:
-        # The label is also that of a metadata key called "source".
-        labelled = self.passages(self.having(field_label("source", source)))
-        return [passage for passage in labelled if passage.source == source]
+        # The tag is also that of a metadata key called "source".
+        tagged = self.passages(self.having(field_tag("source", source)))
+        return [passage for passage in tagged if passage.source == source]
 
     def word_lists(self, length: int) -> list[list[str]]:
         """Unstemmed words of one length. Some may be of passages that are not in this corpus."""

@@ -25,7 +25,7 @@ from promptflow_icl.types import Passage
 # The modules that need numpy, FAISS and tantivy are imported on first use.
 if TYPE_CHECKING:
     from promptflow_icl.index.corpus import Corpus
-    from promptflow_icl.index.labels import Conditions
+    from promptflow_icl.index.tags import Conditions
 
 _MAX_QUERY_CHARACTERS = 100_000
 _MANY = (list, tuple, set, frozenset, range)
@@ -162,12 +162,10 @@ class Index:
         known = sorted({"source", "title", *self.info.metadata_keys})
         if (unknown := [key for key in metadata if key not in known]) and self.info.passages:
             raise DataError(f"No passage has '{unknown[0]}'. The keys are {', '.join(known)}.")
-        from promptflow_icl.index.labels import field_label
+        from promptflow_icl.index.tags import field_tag
 
         conditions = tuple(
-            tuple(
-                field_label(key, item) for item in (value if isinstance(value, _MANY) else [value])
-            )
+            tuple(field_tag(key, item) for item in (value if isinstance(value, _MANY) else [value]))
             for key, value in metadata.items()
         )
         return Index(self._handle, self._filters + conditions)

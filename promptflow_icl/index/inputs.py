@@ -13,10 +13,10 @@ from promptflow_icl.documents.chunking import Fit, split_passage
 from promptflow_icl.documents.reading import frozen_copy, read_chunks, readers_version
 from promptflow_icl.documents.sources import SourceFile, find_files
 from promptflow_icl.errors import DataError
-from promptflow_icl.index.draft import Draft
 from promptflow_icl.index.errors import SourceUnavailable
 from promptflow_icl.index.layout import StoredFile, StoredFiles, row_ranges
 from promptflow_icl.index.manifest import Manifest
+from promptflow_icl.index.next_state import NextState
 from promptflow_icl.index.originals import DIGEST_LENGTH, digest_and_stamp, locate_sources
 from promptflow_icl.index.recipe import Recipe
 from promptflow_icl.index.store import decode, encode
@@ -88,19 +88,19 @@ class Files:
     def skipped(self, stored: StoredFiles) -> list[Skipped]:
         return [*self._skipped.values(), *(s for file in stored.values() for s in file.skipped)]
 
-    def write(self, draft: Draft, fit: Fit, scratch: Path, rechunk: bool) -> StoredFiles:
+    def write(self, state: NextState, fit: Fit, scratch: Path, rechunk: bool) -> StoredFiles:
         written, old_rows = {}, row_ranges(self._stored)
         # One file may be a whole corpus, and then its passages are what shows progress.
         alone = len(self._plan) == 1
         with progress("Reading", None if alone else len(self._plan)) as advance:
-            draft.on_progress = advance if alone else None
+            state.on_progress = advance if alone else None
             for name, (digest, stamp, file) in sorted(self._plan.items()):
                 known, read = self._stored.get(name), None
                 if file is not None and (rechunk or known is None or known.digest != digest):
-                    draft.replace(old_rows.get(name, range(0)))
-                    read = self._read(draft, file, fit, scratch)
+                    state.replace(old_rows.get(name, range(0)))
+                    read = self._read(state, file, fit, scratch)
                 if read is None and known is not None:
-                    draft.keep(old_rows[name])
+                    state.keep(old_rows[name])
                     # Chunks of another size are kept only until the file can be read again.
                     read = known._replace(digest="") if rechunk else known
                 if read is not None:
@@ -108,13 +108,15 @@ class Files:
                 advance(1)
         return written
 
-    def _read(self, draft: Draft, file: SourceFile, fit: Fit, scratch: Path) -> StoredFile | None:
+    def _read(
+        self, state: NextState, file: SourceFile, fit: Fit, scratch: Path
+    ) -> StoredFile | None:
         """Add the file's chunks. None means that the system is at fault, and not its content."""
         skipped: list[Skipped] = []
         try:
             mode = file.path.stat().st_mode
             with frozen_copy(file, scratch) as (copy, digest):
-                count = draft.add(read_chunks(copy, fit, skipped))
+                count = state.add(read_chunks(copy, fit, skipped))
         except (DataError, OSError) as error:
             if (cause := _system_error(error)) is None:
                 return StoredFile(digest[:DIGEST_LENGTH], "", 0, (Skipped(file.name, str(error)),))
@@ -159,18 +161,18 @@ class Passages:
     def skipped(self, stored: StoredFiles) -> list[Skipped]:
         return []
 
-    def write(self, draft: Draft, fit: Fit, scratch: Path, rechunk: bool) -> StoredFiles:
+    def write(self, state: NextState, fit: Fit, scratch: Path, rechunk: bool) -> StoredFiles:
         limit = self._windows * fit.max_tokens
-        draft.replace(self._old_rows)
+        state.replace(self._old_rows)
         with self._spool.open("rb") as spool:
             for line in spool:
-                if rechunk or not draft.reuse(line):
+                if rechunk or not state.reuse(line):
                     passage = (chunk := decode(line)).passage
                     # A text has no more tokens than bytes, so most need no counting.
                     fits = len(line) <= limit or fit.count_tokens(str(passage)) <= limit
-                    draft.add([chunk] if fits else split_passage(passage, fit))
+                    state.add([chunk] if fits else split_passage(passage, fit))
         self._spool.unlink()
-        return {"": StoredFile(self._digest, "", len(draft))}
+        return {"": StoredFile(self._digest, "", len(state))}
 
 
 def _line(passage: Passage, number: int) -> bytes:

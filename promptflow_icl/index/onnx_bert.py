@@ -27,6 +27,7 @@ _MEASURED = {
     ("reranker", "cross-encoder/ms-marco-MiniLM-L6-v2"): 512,
 }
 _FILES = ("config.json", "tokenizer.json", "model.safetensors")
+_NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 _GPU_DEVICES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 # Weights keep 7 bits, since with 8 the sums overflow on a CPU that has AVX2 and no VNNI.
 _LARGEST_WEIGHT = 63
@@ -35,8 +36,10 @@ _LARGEST_WEIGHT = 63
 def load_int8(
     role: Literal["embedder", "reranker"], name: str, device: str | None
 ) -> "Bert | None":
-    """The model in int8, or None if torch should run it: by its name, device or ICL_PRECISION."""
+    """The model in int8, or None if torch should run it."""
     if (role, name) not in _MEASURED or asked_precision() or not _on_cpu(device):
+        return None
+    if _silent_onnxruntime() is None:
         return None
     with needs_extra(f"The {role}"):
         from huggingface_hub import try_to_load_from_cache
@@ -92,7 +95,7 @@ class Bert:
         return {name.removeprefix("bert."): array for name, array in self._read_weights().items()}
 
     def _start_session(self, int8: bool) -> Any:
-        runtime = _import_onnxruntime()
+        runtime = _silent_onnxruntime()
         options = runtime.SessionOptions()
         # A pool of the runtime's own would be slower on short texts, and lost in a forked child.
         options.intra_op_num_threads = 1
@@ -183,17 +186,22 @@ class _Graph:
         return name
 
 
-def _import_onnxruntime() -> Any:
-    """It reports to Microsoft, unless this variable is set at the moment when it is imported."""
-    unset = "onnxruntime" not in sys.modules and "ORT_DISABLE_TELEMETRY" not in os.environ
-    if unset:
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+@functools.cache
+def _silent_onnxruntime() -> Any:
+    """ONNX Runtime, or None if this process has its telemetry on for other code.
+
+    It reports to Microsoft unless a variable is set at the moment when it is first imported.
+    """
+    chosen = os.environ.get(_NO_TELEMETRY)
+    if chosen != "1" and (chosen is not None or "onnxruntime" in sys.modules):
+        return None
+    os.environ[_NO_TELEMETRY] = "1"
     try:
         with needs_extra("Embedding and reranking"):
             import onnxruntime
     finally:
-        if unset:
-            del os.environ["ORT_DISABLE_TELEMETRY"]
+        if chosen is None:
+            del os.environ[_NO_TELEMETRY]
     return onnxruntime
 
 

@@ -1,4 +1,4 @@
-"""The inverted index of one segment: for each term and label, the passages that have it.
+"""The inverted index of one segment: for each term and tag, the passages that have it.
 
 It is ours because a search library counts deleted passages in BM25's statistics until it merges
 them away, and so an updated index would rank differently from a fresh one.
@@ -19,8 +19,8 @@ import numpy as np
 from promptflow_icl.documents.chunk import Chunk
 from promptflow_icl.index.arrays import hash64, mapped
 from promptflow_icl.index.errors import damaged
-from promptflow_icl.index.labels import labels
 from promptflow_icl.index.lexical import stem, unstemmed
+from promptflow_icl.index.tags import tags
 
 # The lengths of the words that a misspelt one may be corrected to.
 WORD_LENGTHS = range(4, 31)
@@ -94,7 +94,7 @@ def write_postings(folder: Path, chunks: Iterable[Chunk]) -> None:
             for chunk in block:
                 vocabulary.update(words := unstemmed(str(chunk.passage)))
                 ids.extend(map(id_of_word, words))
-                ids.extend(map(key_ids.__getitem__, labels(chunk)))
+                ids.extend(map(key_ids.__getitem__, tags(chunk)))
                 lengths.append(len(words))
                 ends.append(len(ids))
             owners = np.repeat(np.arange(first, len(lengths)), np.diff(ends))

@@ -11,7 +11,6 @@ from promptflow_icl.index.onnx_bert import Bert, load_int8
 from promptflow_icl.plain import encodable
 
 DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
-_FIRST_TOKEN_ONLY = ("bert", "electra", "roberta", "xlm-roberta")
 
 Pairs = Sequence[tuple[str, str]]
 
@@ -71,10 +70,6 @@ def _load(name: str, device: str | None) -> Any:
             f"'{name}' gives {model.num_labels} scores for a pair, and a reranker must give one. "
             f"Use a model such as {DEFAULT_RERANKER}."
         )
-    if model.config.model_type in _FIRST_TOKEN_ONLY:
-        # The score is read off the first token, so the last feed-forward layer needs no other.
-        attention = model.model.base_model.encoder.layer[-1].attention
-        attention.register_forward_hook(lambda _, __, out: (out[0][:, :1], *out[1:]))
     return model
 
 

@@ -16,10 +16,10 @@ from promptflow_icl.index.bm25 import Bm25
 from promptflow_icl.index.embedders import recorded_embedder
 from promptflow_icl.index.embedding import TextEmbedder
 from promptflow_icl.index.errors import damaged
-from promptflow_icl.index.labels import Conditions
 from promptflow_icl.index.layout import FILES, Layout, StoredFiles, parse_files, read_layout
 from promptflow_icl.index.manifest import FORMAT, Manifest, refuse_links
 from promptflow_icl.index.segment import Segment
+from promptflow_icl.index.tags import Conditions
 from promptflow_icl.index.vectors import probe_of
 
 
@@ -123,9 +123,9 @@ class Snapshot:
 
 def _mask(segment: Segment, conditions: Conditions) -> Any:
     mask = segment.live
-    for labels in conditions:
+    for tags in conditions:
         marks = np.zeros(len(segment), bool)
-        for found in filter(None, map(segment.postings.get, labels)):
+        for found in filter(None, map(segment.postings.get, tags)):
             marks[found.positions] = True
         mask = marks if mask is None else marks & mask
     return mask

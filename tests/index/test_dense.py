@@ -63,6 +63,7 @@ def test_k_past_the_probed_lists_gives_every_row(written, points):
     assert sorted(row for row, _ in hits) == list(range(COUNT))
 
 
+@pytest.mark.gpu
 @pytest.mark.skipif(not faiss.get_num_gpus(), reason="needs faiss-gpu and a GPU")
 @pytest.mark.parametrize("written", ["IVF150,SQ8"], indirect=True)
 def test_the_gpu_searches_and_its_index_opens_on_the_cpu(written, points):

@@ -149,7 +149,7 @@ def test_a_model_folder_brings_its_prompts_and_runs_no_code(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.gpu
 def test_a_gpu_gives_the_vectors_of_the_cpu():
     if not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("needs a GPU")

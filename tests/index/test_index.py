@@ -307,3 +307,8 @@ def test_importing_the_index_loads_nothing_heavy():
     code = "import sys, promptflow_icl.index.index, promptflow_icl.cli.index; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numpy", "torch", "faiss", "tantivy"} & set(modules)
+
+
+def test_a_filter_matches_however_an_accent_was_saved(tmp_path):
+    index = build([Passage(id="a", text="Tea.", source="cafe\u0301.md")], tmp_path / "index")
+    assert ids(index.where(source="caf\u00e9.md").search("tea")) == ["a"]

@@ -24,6 +24,17 @@ def test_other_models_a_gpu_and_an_asked_precision_are_left_to_torch(monkeypatch
     assert load_int8("embedder", DEFAULT_EMBEDDER, "cpu") is None
 
 
+def test_a_runtime_that_other_code_started_with_telemetry_is_not_used():
+    code = """
+import os, sys
+from promptflow_icl.index.embedders import DEFAULT_EMBEDDER, load_int8
+os.environ.pop("ORT_DISABLE_TELEMETRY", None)
+sys.modules["onnxruntime"] = object()
+print(load_int8("embedder", DEFAULT_EMBEDDER, "cpu"))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "None\n"
+
+
 @pytest.mark.slow
 def test_vectors_and_scores_are_close_to_those_of_sentence_transformers():
     from sentence_transformers import CrossEncoder, SentenceTransformer

@@ -71,7 +71,7 @@ def test_english_models_do_not_bury_bm25s_best_in_another_language(tmp_path, lan
     assert answer in [passage.text for passage in index.search_chains(question, 3)]
 
 
-@pytest.mark.slow
+@pytest.mark.gpu
 def test_a_gpu_gives_the_scores_of_the_cpu():
     if not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("needs a GPU")

@@ -39,6 +39,24 @@ def test_a_table_reads_the_same_however_it_was_saved(rows, content):
     assert rows(content) == CLEAN
 
 
+@pytest.mark.parametrize(
+    ("content", "first"),
+    [
+        ("Name,Price (€),\nTea,3,\nRice,4,\n", {"Name": "Tea", "Price (€)": "3"}),
+        (
+            "Name,Price (€),\nTea,3,new\nRice,4,old\n",
+            {"Name": "Tea", "Price (€)": "3", "column 3": "new"},
+        ),
+        (
+            "Product,2023,2024\n\nRope,5,7\nBuoy,1,2\n",
+            {"Product": "Rope", "2023": "5", "2024": "7"},
+        ),
+    ],
+)
+def test_a_header_with_a_blank_name_or_with_years_is_no_title(rows, content, first):
+    assert rows(content)[0] == first and len(rows(content)) == 2
+
+
 def test_places_are_the_lines_where_rows_start(tmp_path):
     path = tmp_path / "table.tsv.GZ"
     path.write_bytes(gzip.compress(b'a\tb\n1\t"two\nlines"\n\n3\t4\n'))

@@ -26,7 +26,7 @@ _SMALL_SEGMENT = 256
 _LENIENT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str)
 
 
-class Draft:
+class NextState:
     """Takes the rows in order. A passage that the old state already has is not written again."""
 
     def __init__(self, index_folder: Path, scratch: Path, old: Snapshot | None) -> None:
