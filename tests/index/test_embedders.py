@@ -174,8 +174,8 @@ def test_real_vllm_embeds_an_index(tmp_path):
         assert corpus.dense(corpus.embed_query(long.text), 1) == [(1, pytest.approx(1, abs=0.01))]
 
 
+@pytest.mark.slow
 def test_an_index_that_a_server_embedded_can_be_asked(server, command, monkeypatch):
-    monkeypatch.setattr("promptflow_icl.assistant.assistant.Reranker", lambda: None)
     monkeypatch.setattr("promptflow_icl.cli.assistant.open_lm", lambda *_: (FakeLM("no"), True))
     build([Passage(text="Green tea is steeped for three minutes.")], "index", server.url)
     ask = command("ask", "index", "Is green tea steeped?")
