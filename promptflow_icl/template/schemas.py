@@ -10,16 +10,29 @@ _NAMED_SUBSCHEMAS = ("properties", "$defs")
 # them by cutting 10 to 1, or a sentence in mid-word.
 _ENFORCED = {"type", "enum", "const", "required", "minItems", "maxItems", "$ref"}
 _ENFORCED |= {*_SUBSCHEMAS, *_NAMED_SUBSCHEMAS}
-DATE_PATTERN = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
+# A model may begin to copy "21/11/2027". Held to ISO 8601 alone, it would go on to a valid and
+# wrong "2111-11-27". So it may finish such a date, which is then read or refused.
+DATE_PATTERN = "([0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{1,2}[ ./-][0-9A-Za-z]{1,9}[ ./-][0-9]{2,4})"
 TIME_PATTERN = r"[0-9]{2}:[0-9]{2}(:[0-9]{2}([.][0-9]{1,6})?)?(Z|[-+][0-9]{2}:[0-9]{2})?"
 # JSON Schema's own formats demand a time zone, which the model would have to make up.
 _FORMATS = {"date": DATE_PATTERN, "time": TIME_PATTERN}
 _FORMATS["date-time"] = f"{DATE_PATTERN}T{TIME_PATTERN}"
+_LAYOUTS = {"date": "YYYY-MM-DD", "time": "HH:MM", "date-time": "YYYY-MM-DDTHH:MM"}
 
 
 def untitled(schema: Any) -> Any:
     """Titles repeat the names beside them, and cost tokens."""
     return _rewritten(schema, lambda part: {k: v for k, v in part.items() if k != "title"})
+
+
+def for_hint(schema: Any) -> Any:
+    """The schema as a prompt shows it, with the layout of each date and time spelt out."""
+
+    def spelt_out(part: dict[str, Any]) -> dict[str, Any]:
+        layout = _LAYOUTS.get(part.get("format", ""))
+        return part | {"format": layout} if layout else part
+
+    return _rewritten(untitled(schema), spelt_out)
 
 
 def for_decoding(schema: Any) -> Any:

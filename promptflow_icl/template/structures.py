@@ -19,7 +19,7 @@ from promptflow_icl.template.annotations import adapter_for, is_model, item_type
 from promptflow_icl.template.cited import Cited
 from promptflow_icl.template.json_reply import NoJson, find_json
 from promptflow_icl.template.scalars import Codec, optional, scalar_codec
-from promptflow_icl.template.schemas import branches, for_decoding, misplaced_key, untitled
+from promptflow_icl.template.schemas import branches, for_decoding, for_hint, misplaced_key
 from promptflow_icl.template.values import for_prompt, parts_of
 
 __all__ = ["codec_for", "convert", "is_model", "quoted_list", "restored", "unwrap", "validated"]
@@ -88,7 +88,7 @@ def _json_codec(annotation: Any) -> Codec:
         data = adapter.dump_python(value, mode="json", by_alias=True, round_trip=True)
         return to_json(for_prompt(value, data, as_reply=True)).decode()
 
-    hint = "JSON with this schema: " + json.dumps(untitled(schema), ensure_ascii=False)
+    hint = "JSON with this schema: " + json.dumps(for_hint(schema), ensure_ascii=False)
     return Codec(read, write, hint, schema=for_decoding(_schemas(adapter_for(annotation))[0]))
 
 

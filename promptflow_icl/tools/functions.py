@@ -10,6 +10,7 @@ from pydantic import ConfigDict, Field, PydanticUserError, create_model
 
 from promptflow_icl.core.step import Step, step_of
 from promptflow_icl.errors import DefinitionError
+from promptflow_icl.template.schemas import untitled
 from promptflow_icl.types import Tool
 
 
@@ -52,7 +53,7 @@ def as_function(given: Callable[..., Any] | Function) -> Function:
         bound.apply_defaults()
         return given(*bound.args, **bound.kwargs)
 
-    return Function(Tool(name, inspect.getdoc(named) or "", without_titles(schema)), parse, run)
+    return Function(Tool(name, inspect.getdoc(named) or "", untitled(schema)), parse, run)
 
 
 def _fields(function: Callable[..., Any], name: str) -> dict[str, Any]:
@@ -73,12 +74,3 @@ def _fields(function: Callable[..., Any], name: str) -> dict[str, Any]:
         # By alias, since a parameter may have a name that pydantic keeps for itself.
         fields[f"field{len(fields)}"] = kind, Field(default, alias=parameter.name)
     return fields
-
-
-def without_titles(schema: Any) -> Any:
-    """Titles repeat the names beside them, and cost tokens."""
-    if isinstance(schema, list):
-        return list(map(without_titles, schema))
-    if not isinstance(schema, dict):
-        return schema
-    return {k: without_titles(v) for k, v in schema.items() if k != "title" or isinstance(v, dict)}

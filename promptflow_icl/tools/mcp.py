@@ -6,7 +6,8 @@ from typing import Any
 
 from promptflow_icl.core.scope import current
 from promptflow_icl.errors import DataError, DefinitionError, needs_extra
-from promptflow_icl.tools.functions import Function, without_titles
+from promptflow_icl.template.schemas import untitled
+from promptflow_icl.tools.functions import Function
 from promptflow_icl.types import Tool
 
 MAX_TOOLS = 512
@@ -65,7 +66,7 @@ def _function(session: Any, tool: Any, loop: asyncio.AbstractEventLoop, timeout:
             raise ToolError(text)
         return text
 
-    described = Tool(tool.name, tool.description or "", without_titles(tool.input_schema))
+    described = Tool(tool.name, tool.description or "", untitled(tool.input_schema))
     return Function(described, parse, run)
 
 

@@ -1,4 +1,5 @@
 import re
+import re
 import uuid
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta
@@ -164,3 +165,13 @@ def test_a_cell_of_several_labels_is_a_list(kind, cell, value):
 def test_an_ambiguous_cell_is_refused(kind, cell):
     with pytest.raises(ValueError, match=r"several|one of"):
         convert(cell, kind)
+
+
+def test_a_date_that_is_copied_day_first_is_asked_for_again_and_never_bent_into_a_year():
+    replies = ['{"total": 2, "due": "21/11/2027T09:00"}', '{"total": 2, "due": "2027-11-21T09:00"}']
+    result, lm = run(returning(Bill), replies)
+    assert '"format": "YYYY-MM-DDTHH:MM"' in lm.prompts[0]
+    assert re.fullmatch(
+        lm.requests[0].constraint.json["properties"]["due"]["pattern"], "21/11/2027T09:00"
+    )
+    assert result.value.due == datetime(2027, 11, 21, 9)
