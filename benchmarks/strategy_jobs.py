@@ -187,7 +187,7 @@ def reader(given: Inputs) -> Work:
     questions = datasets.load_questions(given.data / "hotpotqa/dev.json")[FIRST_TUNING_QUESTION:]
     train = datasets.load_questions(given.data / "hotpotqa/train.json", first=32)
     plain, solved = reader_step("hotpotqa.toml"), list(map(with_supporting_sentences, train))
-    programs = {
+    programs: dict[str, Callable[[], icl.Step[..., Any]]] = {
         "pairs": lambda: icl.few_shot(train, k=4)(plain),
         "worked": lambda: reader_step("hotpotqa-chat.toml"),
         "bootstrapped": lambda: icl.bootstrap(plain, solved, icl.exact_match, k=3),

@@ -20,7 +20,6 @@ HUB = {
         "SetFit/TREC-QC", "train.jsonl", "test.jsonl", {"output": "label_coarse_text"}
     ),
 }
-METRICS = [icl.accuracy, icl.macro_f1]
 WEIGHING_EXAMPLES = 100
 Classifier: TypeAlias = icl.Step[[str], Any]
 
@@ -92,7 +91,11 @@ def main(flags: Flags) -> None:
             if twin and flags.out and not (flags.out / name).exists():
                 shutil.copytree(flags.out / twin, flags.out / name)
             results[name] = icl.evaluate(
-                program, asked, METRICS, out=folders[name], concurrency=flags.at_once
+                program,
+                asked,
+                [icl.accuracy, icl.macro_f1],
+                out=folders[name],
+                concurrency=flags.at_once,
             )
     figures = {name: result.figures() for name, result in results.items()}
     flags.report(results, figures[last] | (figures if others else {}))

@@ -24,11 +24,11 @@ from promptflow_icl.cli.flags import (
 from promptflow_icl.cli.models import needs_model
 from promptflow_icl.cli.output import err, new_app, out, print_json
 from promptflow_icl.cli.targets import load_program
+from promptflow_icl.core.likelihood import Normalisation
 from promptflow_icl.core.step import Step
 from promptflow_icl.errors import needs_extra
 from promptflow_icl.lab.task import LIMIT
 from promptflow_icl.lm.connect import connect, environment_spec
-from promptflow_icl.predict.rank import Normalisation
 from promptflow_icl.types import LM
 
 lab_app = new_app(

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from promptflow_icl.checks import check_count
+from promptflow_icl.core.likelihood import Method
 from promptflow_icl.demonstrate.few_shot import few_shot
 from promptflow_icl.errors import DataError, DefinitionError
 from promptflow_icl.evaluation.metrics import accuracy, label
@@ -19,7 +20,7 @@ from promptflow_icl.lab.result import Result, chosen, workspace
 from promptflow_icl.lab.rows import Row, distinct, grouped, having, overlap, whiskers
 from promptflow_icl.lab.task import LIMIT, SAMPLES, AnyStep, Source, Task, load_task
 from promptflow_icl.lab.trials import Trial, counts, run_trials
-from promptflow_icl.predict.rank import Method, rank
+from promptflow_icl.predict.rank import rank
 from promptflow_icl.template.render import show
 from promptflow_icl.template.wording import Template
 from promptflow_icl.types import LM, Example

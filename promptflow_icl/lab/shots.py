@@ -9,6 +9,7 @@ from typing import Any
 
 from promptflow_icl.core.custom import editing
 from promptflow_icl.core.draft import Draft
+from promptflow_icl.core.likelihood import Normalisation
 from promptflow_icl.core.strategy import Strategy
 from promptflow_icl.demonstrate.few_shot import few_shot
 from promptflow_icl.demonstrate.knn_demos import knn_demos
@@ -22,7 +23,7 @@ from promptflow_icl.lab.rows import Row, distinct, draw_curves, having
 from promptflow_icl.lab.task import LIMIT, AnyStep, Source, Task, load_task
 from promptflow_icl.lab.trials import Trial, counts, run_trials
 from promptflow_icl.plain import digest
-from promptflow_icl.predict.rank import Normalisation, rank
+from promptflow_icl.predict.rank import rank
 from promptflow_icl.search.retrieve import retrieve
 from promptflow_icl.types import LM, Embedder, Example, Passage, Retriever
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from promptflow_icl.core.body import Predictor
+from promptflow_icl.core.likelihood import Normalisation
 from promptflow_icl.core.scope import as_lm, current_lm
 from promptflow_icl.core.step import Step
 from promptflow_icl.datasets.examples import load_examples, sampled
@@ -30,7 +31,7 @@ from promptflow_icl.lab.guessing import (
     with_answers_spelt,
 )
 from promptflow_icl.predict.beam_search import beam_search
-from promptflow_icl.predict.rank import Normalisation, rank
+from promptflow_icl.predict.rank import rank
 from promptflow_icl.template.form import Form
 from promptflow_icl.template.render import show
 from promptflow_icl.template.scalars import options_of
