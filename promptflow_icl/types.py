@@ -13,8 +13,6 @@ if TYPE_CHECKING:
 
 Vectors: TypeAlias = "NDArray[np.float32]"
 
-THINK, END_THINK = "<think>", "</think>"
-
 
 @dataclass(frozen=True)
 class Example:

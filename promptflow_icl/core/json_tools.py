@@ -1,6 +1,10 @@
-"""Tool calls for a chat model whose server has none, made of constrained JSON."""
+"""Tool calls for a chat model whose server has none: a plan in free text, then constrained JSON.
+
+Without the plan, a 3B model calls the last tool that it needs first, and guesses its arguments.
+"""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
@@ -8,6 +12,7 @@ from typing import Any
 
 from promptflow_icl.core.scope import current
 from promptflow_icl.errors import DefinitionError
+from promptflow_icl.template.schemas import for_decoding, for_hint
 from promptflow_icl.types import (
     LM,
     Completion,
@@ -22,11 +27,22 @@ from promptflow_icl.types import (
     ToolResult,
 )
 
-_FINISH = "finish"
-_CHOOSE = (
-    'Reply with one tool call as JSON: {"tool": NAME, "arguments": {...}}. '
-    f'If you can answer now, reply {{"tool": "{_FINISH}"}}.'
+_PLAN_TOKENS = 256
+_PLAN = (
+    "Plan the tool calls that this needs, in order, one a line. "
+    "Use names for results that you do not have yet."
 )
+_EXAMPLE_PLAN = (
+    Message(
+        "user",
+        "With other tools, get_employee(name) and get_phone(name): "
+        f"What is the phone number of Ana's manager?\n\n{_PLAN}",
+    ),
+    Message("assistant", '1. manager = get_employee("Ana").manager\n2. phone = get_phone(manager)'),
+)
+_FIRST_STEP = 'Carry out step 1, as {"tool": NAME, "arguments": {...}}.'
+_NEXT_STEP = 'If you know the answer now, reply {"answer": ...}. If not, call the next tool.'
+_ANY_VALUE = [{"type": kind} for kind in ("string", "number", "boolean", "array", "object", "null")]
 
 
 def with_tool_calls(lm: LM) -> LM:
@@ -36,7 +52,7 @@ def with_tool_calls(lm: LM) -> LM:
 
 
 class _JsonTools:
-    """Asks which tool to call. If the model picks none, a second request gets its answer."""
+    """The plan is the text of the first call's turn, so later prompts show it again."""
 
     def __init__(self, inner: LM) -> None:
         self._inner = inner
@@ -51,79 +67,123 @@ class _JsonTools:
             forget(self._sent.pop())
 
     def count_tokens(self, prompt: Prompt, /) -> int:
-        return self._inner.count_tokens(_as_text(prompt))
+        return self._inner.count_tokens(replace(prompt, messages=_as_text(prompt.messages)))
 
     def submit(
         self, request: Request, on_text: Callable[[str], None] | None = None, /
     ) -> Future[Reply]:
-        answering = replace(request, prompt=_as_text(request.prompt), tools=())
-        self._sent.append(answering)
+        turns = request.prompt.messages
         if not request.tools:
-            return self._inner.submit(answering, on_text)
-        choosing = replace(
-            answering,
-            prompt=_offering(answering.prompt, request.tools),
-            constraint=Constraint(json=_choice_schema(request.tools)),
-            stop=(),
-        )
-        self._sent.append(choosing)
-        reply = current().canceller.wait(self._inner.submit(choosing))
-        [chosen], number = reply.completions, len(request.prompt.messages)
-        if call := _read_call(chosen.text, f"call{number:05}"):
-            reply = replace(reply, completions=(Completion("", tool_calls=(call,)),))
-        elif not chosen.cut:
-            answer = current().canceller.wait(self._inner.submit(answering, on_text))
-            reply = replace(answer, usage=reply.usage + answer.usage)
+            return self._send(request, _as_text(turns, asks_next=False), on_text)
+        free, wait = replace(request, stop=()), current().canceller.wait
+        turns, plan, spent = _with_tools_listed(turns, request.tools), "", None
+        if turns[-1].parts:
+            written = _as_text(turns)
+        else:
+            planning = replace(free, max_tokens=min(request.max_tokens, _PLAN_TOKENS))
+            written = (*_as_text(turns[:-1]), _asking_for_plan(turns[-1]))
+            planned = wait(self._send(planning, written))
+            plan, spent = planned.completions[0].text.strip(), planned.usage
+            written += (Message("assistant", plan), Message("user", _FIRST_STEP))
+        offered = [tool for tool in request.tools if tool.name != _stuck_on(turns)]
+        reply = wait(self._send(replace(free, constraint=_one_call_or_answer(offered)), written))
+        read = _read(reply.completions[0], f"call{len(turns):05}", plan)
         done: Future[Reply] = Future()
-        done.set_result(reply)
+        usage = spent + reply.usage if spent else reply.usage
+        done.set_result(replace(reply, completions=(read,), usage=usage))
         return done
 
+    def _send(
+        self,
+        request: Request,
+        turns: tuple[Message, ...],
+        on_text: Callable[[str], None] | None = None,
+    ) -> Future[Reply]:
+        self._sent.append(
+            replace(request, prompt=replace(request.prompt, messages=turns), tools=())
+        )
+        return self._inner.submit(self._sent[-1], on_text)
 
-def _read_call(text: str, id_: str) -> ToolCall | None:
+
+def _read(completion: Completion, id_: str, plan: str) -> Completion:
+    """A server that cannot constrain may send plain text, which then stands as the answer."""
+    text = completion.text
     try:
-        found, _ = json.JSONDecoder().raw_decode(text, text.index("{"))
-        name = found["tool"]
-    except (ValueError, KeyError, RecursionError):
-        return None
-    arguments = json.dumps(found.get("arguments", {}), ensure_ascii=False)
-    return None if name == _FINISH else ToolCall(id_, str(name), arguments)
+        found, end = json.JSONDecoder().raw_decode(text, text.index("{"))
+    except (ValueError, RecursionError):
+        # A broken call is no answer. It names no tool, and the model is told so.
+        found, end = {"tool": ""} if '"tool"' in text and not completion.cut else {}, 0
+    if "tool" in found:
+        call = ToolCall(id_, str(found["tool"]), _json(found.get("arguments", {})))
+        return replace(completion, text=plan, tool_calls=(call,))
+    if list(found) != ["answer"]:
+        return completion
+    answer = found["answer"]
+    if not isinstance(answer, str):  # As it was written, so that a Decimal loses no digit.
+        answer = re.split(r'"answer"\s*:', text[: end - 1], maxsplit=1)[1].strip()
+    return replace(completion, text=answer)
 
 
-def _choice_schema(tools: Sequence[Tool]) -> dict[str, Any]:
-    def choice(name: str, **arguments: Any) -> dict[str, Any]:
-        properties = {"tool": {"enum": [name]}, **arguments}
-        closed = {"required": list(properties), "additionalProperties": False}
-        return {"type": "object", "properties": properties, **closed}
+def _stuck_on(turns: Sequence[Message]) -> str | None:
+    """The tool of the last call, if that call and its result have both been seen before."""
+    start = max(number for number, turn in enumerate(turns) if not turn.parts)
+    parts = [part for turn in turns[start:] for part in turn.parts]
+    results = {part.call_id: part.text for part in parts if isinstance(part, ToolResult)}
+    made = [(p.name, p.arguments, results.get(p.id)) for p in parts if isinstance(p, ToolCall)]
+    return made[-1][0] if made and made[-1] in made[:-1] else None
+
+
+def _one_call_or_answer(tools: Sequence[Tool]) -> Constraint:
+    def record(**properties: Any) -> dict[str, Any]:
+        return {"type": "object", "properties": properties, "required": list(properties)}
 
     # A reference is to the root of the whole schema.
     shared = {name: s for tool in tools for name, s in tool.parameters.get("$defs", {}).items()}
-    calls = [choice(tool.name, arguments=dict(tool.parameters)) for tool in tools]
-    return {"anyOf": [*calls, choice(_FINISH)], **({"$defs": shared} if shared else {})}
+    calls = [record(tool={"enum": [tool.name]}, arguments=dict(tool.parameters)) for tool in tools]
+    replies = {"anyOf": [*calls, record(answer={"anyOf": _ANY_VALUE})]}
+    return Constraint(json=for_decoding(replies | ({"$defs": shared} if shared else {})))
 
 
-def _offering(prompt: Prompt, tools: Sequence[Tool]) -> Prompt:
-    """The tools go first, for the prefix cache, and what to reply goes last."""
-    listed = "\n".join(
-        f"- {tool.name}: {tool.description} Arguments: {json.dumps(dict(tool.parameters))}"
-        for tool in tools
+def _with_tools_listed(turns: Sequence[Message], tools: Sequence[Tool]) -> tuple[Message, ...]:
+    system, *rest = turns if turns[0].role == "system" else (Message("system", ""), *turns)
+    listed = "\n".join(f"- {_signature(tool)}: {tool.description}" for tool in tools)
+    opening = Message("system", f"{system.content}\n\nYou have these tools:\n{listed}".lstrip())
+    return (opening, *_EXAMPLE_PLAN, *rest)
+
+
+def _signature(tool: Tool) -> str:
+    """As in Python, with a parameter's schema where that says more than its type."""
+    schema = for_hint(dict(tool.parameters))
+    parameters = (
+        f"{name}: {own['type'] if list(own) == ['type'] else _json(own)}"
+        for name, own in schema.get("properties", {}).items()
     )
-    *turns, last = prompt.messages
-    system = turns.pop(0).content if turns and turns[0].role == "system" else ""
-    first = Message("system", f"{system}\n\nYou can call these tools:\n{listed}".lstrip())
-    return replace(
-        prompt, messages=(first, *turns, Message("user", f"{last.content}\n\n{_CHOOSE}"))
-    )
+    definitions = f", where $defs is {_json(schema['$defs'])}" if "$defs" in schema else ""
+    return f"{tool.name}({', '.join(parameters)}){definitions}"
 
 
-def _as_text(prompt: Prompt) -> Prompt:
-    def written(message: Message) -> Message:
-        lines = [message.content] if message.content else []
-        for part in message.parts:
-            if isinstance(part, ToolCall):
-                lines.append(f'{{"tool": {json.dumps(part.name)}, "arguments": {part.arguments}}}')
-            elif isinstance(part, ToolResult):
-                # Quoted, so that a tool's output cannot pass for the user's words.
-                lines.append(f"The tool returned: {json.dumps(part.text, ensure_ascii=False)}")
-        return Message(message.role, "\n".join(lines))
+def _asking_for_plan(turn: Message) -> Message:
+    return Message("user", f"{turn.content}\n\n{_PLAN}")
 
-    return replace(prompt, messages=tuple(map(written, prompt.messages)))
+
+def _as_text(turns: Sequence[Message], *, asks_next: bool = True) -> tuple[Message, ...]:
+    """Earlier turns read the same in every later prompt, so the prefix cache covers them."""
+    written: list[Message] = []
+    for turn in turns:
+        calls = [part for part in turn.parts if isinstance(part, ToolCall)]
+        lines = [f'{{"tool": {_json(call.name)}, "arguments": {call.arguments}}}' for call in calls]
+        # Quoted, so that a tool's output cannot pass for the user's words.
+        lines += [f"Result: {_json(p.text)}" for p in turn.parts if isinstance(p, ToolResult)]
+        if calls and turn.content:
+            written[-1] = _asking_for_plan(written[-1])
+            written += [Message("assistant", turn.content), Message("user", _FIRST_STEP)]
+        elif turn.content:
+            lines.append(turn.content)
+        elif not calls and asks_next:
+            lines.append(_NEXT_STEP)
+        written.append(Message(turn.role, "\n".join(lines)))
+    return tuple(written)
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)

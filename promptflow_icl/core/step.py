@@ -213,9 +213,6 @@ class Step(Generic[P, R]):
         """The state of each model step in this one, by its path below this one."""
         return {**self.states, **{path: state_of(s) for path, s in self.model_steps().items()}}
 
-    def parts(self) -> dict[str, Predictor]:
-        return {path: step.predictor for path, step in self.model_steps().items()}
-
     def model_steps(self) -> dict[str, Step[..., Any]]:
         """Those of `walk` that a model implements."""
         found: dict[str, Step[..., Any]] = {}

@@ -60,7 +60,7 @@ class Parser:
 
     def _parse(self, completion: Completion) -> Reading:
         if completion.tool_calls and self.has_tools and not completion.cut:
-            return Reading(answer=completion.text, tool_calls=completion.tool_calls)
+            return Reading(rationale=completion.text.strip(), tool_calls=completion.tool_calls)
         rationale, answer, has_ended = self._split(completion.text)
         if completion.cut and not has_ended:
             cause = (

@@ -59,7 +59,8 @@ class react(BaseStrategy):
             if turn < self.max_turns:
                 # In order, since one call may depend on what another has changed.
                 results = tuple(ToolResult(one.id, self._result(call, one)) for one in asked)
-                new = Message("assistant", "", asked), Message("user", "", results)
+                said = reply.rationale or ""
+                new = Message("assistant", said, asked), Message("user", "", results)
                 draft = replace(draft, turns=(*draft.turns, *new))
         raise ParseError(
             f"Step '{call.step.name}' still asked for tools after {self.max_turns} turns. "
