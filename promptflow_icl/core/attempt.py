@@ -91,7 +91,13 @@ class Attempt:
 
         def write(inputs: Mapping[str, Any], demos: Sequence[Example]) -> Prompt:
             prompt = render.render(
-                form, mode, inputs, demos, instructions=draft.instructions, reason=draft.reason
+                form,
+                mode,
+                inputs,
+                demos,
+                instructions=draft.instructions,
+                reason=draft.reason,
+                has_tools=bool(draft.tools),
             )
             prompt = render.corrected(render.with_turns(prompt, draft.turns), corrections)
             return render.with_turns(prompt, self.follow_up)

@@ -24,7 +24,9 @@ def constraint(
     if not (pattern or others):
         return None
     if mode == "chat":
-        return Constraint(regex=rf"{' ?' * continues}({pattern})\.?")
+        # A new turn often repeats the label. Denied that, the model goes on to a wrong value.
+        lead = " ?" if continues else f"({escape(first.label)}: )?"
+        return Constraint(regex=rf"{lead}({pattern})\.?")
     rest = "".join(rf"\n{escape(f.label)}: ({f.codec.pattern or _ONE_LINE})" for f in others)
     # A base model ends a value with a full stop or a new line. Denied those, it adds digits.
     return Constraint(regex=rf" ?({pattern or _ONE_LINE}){rest}\.?\n?")

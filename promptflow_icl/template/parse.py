@@ -150,6 +150,10 @@ class Parser:
             text = text[mark.start() :]  # The labels of a record's fields are part of the answer.
         elif mark:
             text = text[mark.end() :].strip().replace("**", "", 1 if mark["bold"] else 0)
+        # A chat model may answer first, and reason afterwards.
+        if self.reason and not rationale and (late := self.form.rationale.opening.search(text)):
+            text, rationale = text[: late.start()], text[late.end() :].strip() or None
+            has_ended = True
         for ending in self.stop:
             text, found, _ = text.partition(ending)
             has_ended = has_ended or bool(found)

@@ -53,10 +53,11 @@ def render(
     *,
     instructions: str,
     reason: bool = False,
+    has_tools: bool = False,
 ) -> Prompt:
     """A prompt that ends on the label of the first field that the model is to write."""
     signature = form.signature
-    head = [instructions, *_format_lines(form, mode, reason)]
+    head = [instructions, *_format_lines(form, mode, reason, has_tools)]
     turns = [turn for demo in demos for turn in _demo_turns(form, mode, demo, reason)]
     history = _history(form, mode, inputs)
     # Chat templates take a system message only at the top.
@@ -226,7 +227,7 @@ def _one_line(form: Form, text: str) -> str:
     return text if plain else json.dumps(text, ensure_ascii=False)
 
 
-def _format_lines(form: Form, mode: Mode, reason: bool) -> list[str]:
+def _format_lines(form: Form, mode: Mode, reason: bool, has_tools: bool) -> list[str]:
     """Sentences, not a specimen: small models copy a specimen's placeholders."""
     lines = [f"{f.label} is {f.description}." for f in form.inputs if f.description]
     first = (fields := form.reply_fields(mode))[0]
@@ -240,6 +241,10 @@ def _format_lines(form: Form, mode: Mode, reason: bool) -> list[str]:
         lines.append(f"Write one labelled line for each of: {'; '.join(listed)}.")
     elif about := _about(first, mode):
         lines.append(f"{first.label} is {about}.")
+    is_open_ended = form.span or (first.codec.pattern and not first.codec.choices)
+    if mode == "chat" and is_open_ended and not (reason or has_tools):
+        # A model that means to begin a sentence, and is held to digits, writes the wrong ones.
+        lines[-1] += " Write nothing else."
     return lines
 
 

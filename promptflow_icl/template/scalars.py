@@ -44,6 +44,9 @@ _NOT_A_UNIT = re.compile(
 _MAX_DIGITS = 400
 # Wider than the type, so that "18.5" is refused and not clipped to "18".
 _NUMBER_PATTERN = r"-?[0-9]{1,20}(,[0-9]{3}){0,6}(\.[0-9]{1,20})?"
+_TWELVE_HOUR = re.compile(
+    r"(?<![\d:])(?P<hour>0?[1-9]|1[0-2])(?P<rest>(:\d\d){1,2}) ?(?P<half>[AaPp])[Mm]$"
+)
 _DATE_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%B %d %Y", "%d %B %Y", "%b %d %Y", "%d %b %Y")
 
 
@@ -92,12 +95,16 @@ def _read_date(text: str) -> date:
     raise ValueError("it must be a date, as YYYY-MM-DD")
 
 
+def _in_24_hours(clock: re.Match[str]) -> str:
+    return f"{int(clock['hour']) % 12 + 12 * (clock['half'] in 'Pp'):02}{clock['rest']}"
+
+
 def _moment(kind: type[datetime] | type[time], layout: str, pattern: str) -> Codec:
     def read(text: str) -> datetime | time:
         # A date alone would be read as its midnight, and "1230" as half past twelve.
         if ":" in (bare := undressed(text)):
             with contextlib.suppress(ValueError):
-                return kind.fromisoformat(bare)
+                return kind.fromisoformat(_TWELVE_HOUR.sub(_in_24_hours, bare))
         raise ValueError(f"it must be {layout}")
 
     return Codec(read, kind.isoformat, layout, pattern)

@@ -13,7 +13,10 @@ _ENFORCED |= {*_SUBSCHEMAS, *_NAMED_SUBSCHEMAS}
 # A model may begin to copy "21/11/2027". Held to ISO 8601 alone, it would go on to a valid and
 # wrong "2111-11-27". So it may finish such a date, which is then read or refused.
 DATE_PATTERN = "([0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{1,2}[ ./-][0-9A-Za-z]{1,9}[ ./-][0-9]{2,4})"
-TIME_PATTERN = r"[0-9]{2}:[0-9]{2}(:[0-9]{2}([.][0-9]{1,6})?)?(Z|[-+][0-9]{2}:[0-9]{2})?"
+# The same goes for "2:30 pm", which would become "23:00", and "02:30 pm", which would lose its end.
+TIME_PATTERN = (
+    r"[0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.][0-9]{1,6})?)?(Z|[-+][0-9]{2}:[0-9]{2}| ?[AaPp][Mm])?"
+)
 # JSON Schema's own formats demand a time zone, which the model would have to make up.
 _FORMATS = {"date": DATE_PATTERN, "time": TIME_PATTERN}
 _FORMATS["date-time"] = f"{DATE_PATTERN}T{TIME_PATTERN}"

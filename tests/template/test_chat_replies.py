@@ -1,5 +1,7 @@
 """Replies of chatty models: each gives the right value, or none."""
 
+import re
+from datetime import datetime, time
 from typing import Literal
 
 import pytest
@@ -156,3 +158,50 @@ def test_a_schema_and_its_demonstration_use_the_same_keys_and_real_letters():
     assert '"required": ["in_miles"]' in prompt
     assert '[{"in_miles":3}]' in prompt
     assert "距離" in prompt
+
+
+@pytest.mark.parametrize(("kind", "value"), [(int, 10), (str, "10")])
+def test_a_rationale_that_comes_after_the_answer_is_no_part_of_it(kind, value):
+    step, reply = icl.chain_of_thought()(returning(kind)), "Answer: 10\n\nReasoning: \n12 - 2."
+    result, _ = run(step, [reply])
+    assert (result.value, result.rationale) == (value, "12 - 2.")
+    with icl.using(FakeLM([reply])):
+        assert kind is int or "".join(step.stream("Why?")) == "10"
+
+
+@pytest.mark.parametrize(
+    ("kind", "written", "value"),
+    [
+        (int, "Answer: 10", 10),
+        (time, "2:30 pm", time(14, 30)),
+        (time, "12:05am", time(0, 5)),
+        (datetime, "2030-05-05T03:00 PM", datetime(2030, 5, 5, 15)),
+    ],
+)
+def test_the_constraint_lets_a_model_finish_what_it_has_begun(kind, written, value):
+    result, lm = run(returning(kind), [written])
+    assert re.fullmatch(lm.requests[0].constraint.regex, written)
+    assert result.value == value
+
+
+@pytest.mark.parametrize("written", ["2:30", "14:30 am"])
+def test_an_unclear_time_is_asked_for_again(written):
+    assert run(returning(time), [written, "14:30"])[0].usage.requests == 2
+
+
+def test_a_chat_model_is_told_to_write_a_number_alone_unless_it_has_more_to_do():
+    def double(number: int) -> int:
+        """Doubles."""
+
+    def is_told(step, **fake):
+        return "Write nothing else." in str(prompt_of(step, "Why?", **fake))
+
+    number = returning(int)
+    assert is_told(number)
+    assert not is_told(number, mode="completion")
+    assert not any(map(is_told, [icl.chain_of_thought()(number), icl.react([double])(number)]))
+
+
+def test_a_dict_is_described_without_keys_that_the_model_would_copy():
+    shown = str(prompt_of(returning(dict[str, int]), "Why?"))
+    assert 'a JSON object, each value with this schema: {"type": "integer"}' in shown

@@ -1,5 +1,4 @@
 import re
-import re
 import uuid
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta
