@@ -36,13 +36,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lm", required=True)
     parser.add_argument("--thinking", action="store_true", help="run six of the calls, with it")
+    parser.add_argument("--only", nargs="+", metavar="CALL", help="such as 'label 1'")
+    parser.add_argument("--timeout", type=float)
     parser.add_argument("--replies", type=Path, default=Path("typed-replies.json"))
     options = parser.parse_args()
     saved = json.loads(options.replies.read_text()) if options.replies.exists() else {}
     calls = saved.setdefault("thinking" if options.thinking else "default", {})
-    with icl.using(icl.connect(options.lm, thinking=options.thinking or None)):
+    names = options.only or (WITH_THINKING if options.thinking else [case.name for case in CASES])
+    lm = icl.connect(options.lm, thinking=options.thinking or None, timeout=options.timeout)
+    with lm, icl.using(lm):
         for case in CASES:
-            if case.name not in calls and (case.name in WITH_THINKING or not options.thinking):
+            if case.name in names and case.name not in calls:
                 calls[case.name] = record(case)
                 options.replies.write_text(json.dumps(saved, ensure_ascii=False, indent=1) + "\n")
                 print(case.name, calls[case.name], flush=True)
@@ -51,7 +55,7 @@ def main() -> None:
     print(f"{len(valid)} of {len(calls)} valid")
     print(f"{sum(len(call['replies']) == 1 for call in valid)} valid in one request")
     print(f"{sum(call['right'] for call in valid)} right")
-    print(f"A label took at most {max(labels)} tokens to write")
+    print(f"A label took at most {max(labels, default=0)} tokens to write")
 
 
 if __name__ == "__main__":

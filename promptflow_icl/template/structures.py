@@ -90,11 +90,10 @@ def _json_codec(annotation: Any) -> Codec:
 
     hint = "JSON with this schema: " + json.dumps(for_hint(schema), ensure_ascii=False)
     if get_origin(kind) is dict and get_args(kind)[:1] == (str,):
-        # With no keys of its own to see in a schema, a model takes the schema's.
-        values = json.dumps(for_hint(schema).get("additionalProperties"), ensure_ascii=False)
-        hint = (
-            hint if "$defs" in schema else f"a JSON object, each value with this schema: {values}"
-        )
+        # With no keys of its own in the schema, a model copies the schema's, such as "type".
+        values = schema.get("additionalProperties")
+        if isinstance(values, dict) and values.keys() == {"type"}:
+            hint = f"a JSON object, with {values['type']} values"
     return Codec(read, write, hint, schema=for_decoding(_schemas(adapter_for(annotation))[0]))
 
 

@@ -204,4 +204,4 @@ def test_a_chat_model_is_told_to_write_a_number_alone_unless_it_has_more_to_do()
 
 def test_a_dict_is_described_without_keys_that_the_model_would_copy():
     shown = str(prompt_of(returning(dict[str, int]), "Why?"))
-    assert 'a JSON object, each value with this schema: {"type": "integer"}' in shown
+    assert "Answer is a JSON object, with integer values." in shown
