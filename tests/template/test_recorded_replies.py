@@ -5,6 +5,7 @@ benchmarks/typed_calls.py recorded them on llama.cpp, with every default and wit
 
 import json
 import runpy
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,7 @@ CALLS += [("thinking", name) for name in TYPED_CASES["WITH_THINKING"]]
 def test_a_recorded_reply_gives_its_value(setting, name):
     case, recorded = CASES[name], RECORDED[setting][name]
     lm = FakeLM([Completion(**reply) for reply in recorded["replies"]])
+    lm.info = replace(lm.info, thinks=setting == "thinking")
     with icl.using(lm):
         run = case.step.run(*case.arguments)
     assert show(run.value) == recorded["value"]
