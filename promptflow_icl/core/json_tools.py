@@ -3,6 +3,7 @@
 Without the plan, a 3B model calls the last tool that it needs first, and guesses its arguments.
 """
 
+import contextlib
 import json
 import re
 from collections.abc import Callable, Sequence
@@ -27,7 +28,7 @@ from promptflow_icl.types import (
     ToolResult,
 )
 
-_PLAN_TOKENS = 256
+_PLAN_TOKENS = 160
 _PLAN = (
     "Plan the tool calls that this needs, in order, one a line. "
     "Use names for results that you do not have yet."
@@ -41,7 +42,11 @@ _EXAMPLE_PLAN = (
     Message("assistant", '1. manager = get_employee("Ana").manager\n2. phone = get_phone(manager)'),
 )
 _FIRST_STEP = 'Carry out step 1, as {"tool": NAME, "arguments": {...}}.'
-_NEXT_STEP = 'If you know the answer now, reply {"answer": ...}. If not, call the next tool.'
+# Told only to go on, a small model never stops. Told only to answer, it stops after one call.
+_NEXT_STEP = "Carry out the next call of the plan."
+_LAST_STEP = 'If a fact is still missing, call the tool that gives it. Else reply {"answer": ...}.'
+# A request up to this many characters is put again before its answer.
+_SHORT_REQUEST = 500
 _ANY_VALUE = [{"type": kind} for kind in ("string", "number", "boolean", "array", "object", "null")]
 
 
@@ -80,12 +85,13 @@ class _JsonTools:
         if turns[-1].parts:
             written = _as_text(turns)
         else:
-            planning = replace(free, max_tokens=min(request.max_tokens, _PLAN_TOKENS))
+            room = min(request.max_tokens, _PLAN_TOKENS)
+            planning = replace(request, max_tokens=room, stop=("\n\n",))
             written = (*_as_text(turns[:-1]), _asking_for_plan(turns[-1]))
             planned = wait(self._send(planning, written))
             plan, spent = planned.completions[0].text.strip(), planned.usage
             written += (Message("assistant", plan), Message("user", _FIRST_STEP))
-        offered = [tool for tool in request.tools if tool.name != _stuck_on(turns)]
+        offered = () if _is_stuck(turns) else request.tools
         reply = wait(self._send(replace(free, constraint=_one_call_or_answer(offered)), written))
         read = _read(reply.completions[0], f"call{len(turns):05}", plan)
         done: Future[Reply] = Future()
@@ -124,13 +130,13 @@ def _read(completion: Completion, id_: str, plan: str) -> Completion:
     return replace(completion, text=answer)
 
 
-def _stuck_on(turns: Sequence[Message]) -> str | None:
-    """The tool of the last call, if that call and its result have both been seen before."""
+def _is_stuck(turns: Sequence[Message]) -> bool:
+    """Whether the last call and its result have both been seen before."""
     start = max(number for number, turn in enumerate(turns) if not turn.parts)
     parts = [part for turn in turns[start:] for part in turn.parts]
     results = {part.call_id: part.text for part in parts if isinstance(part, ToolResult)}
     made = [(p.name, p.arguments, results.get(p.id)) for p in parts if isinstance(p, ToolCall)]
-    return made[-1][0] if made and made[-1] in made[:-1] else None
+    return bool(made) and made[-1] in made[:-1]
 
 
 def _one_call_or_answer(tools: Sequence[Tool]) -> Constraint:
@@ -169,20 +175,31 @@ def _asking_for_plan(turn: Message) -> Message:
 def _as_text(turns: Sequence[Message], *, asks_next: bool = True) -> tuple[Message, ...]:
     """Earlier turns read the same in every later prompt, so the prefix cache covers them."""
     written: list[Message] = []
+    request, calls_left = "", 0
     for turn in turns:
         calls = [part for part in turn.parts if isinstance(part, ToolCall)]
         lines = [f'{{"tool": {_json(call.name)}, "arguments": {call.arguments}}}' for call in calls]
-        # Quoted, so that a tool's output cannot pass for the user's words.
-        lines += [f"Result: {_json(p.text)}" for p in turn.parts if isinstance(p, ToolResult)]
+        lines += [f"Result: {_as_data(p.text)}" for p in turn.parts if isinstance(p, ToolResult)]
         if calls and turn.content:
             written[-1] = _asking_for_plan(written[-1])
             written += [Message("assistant", turn.content), Message("user", _FIRST_STEP)]
+            calls_left = len(re.findall(r"\w\(", turn.content))
         elif turn.content:
             lines.append(turn.content)
+            request, calls_left = turn.content if len(turn.content) <= _SHORT_REQUEST else "", 0
         elif not calls and asks_next:
-            lines.append(_NEXT_STEP)
-        written.append(Message(turn.role, "\n".join(lines)))
+            lines += [_NEXT_STEP] if calls_left > 0 else [_LAST_STEP, request]
+        calls_left -= len(calls)
+        written.append(Message(turn.role, "\n".join(lines).rstrip()))
     return tuple(written)
+
+
+def _as_data(result: str) -> str:
+    """JSON on one line, so that a tool's output cannot pass for the user's words."""
+    with contextlib.suppress(ValueError, RecursionError):
+        json.loads(result)
+        return " ".join(result.splitlines())
+    return _json(result)
 
 
 def _json(value: Any) -> str:

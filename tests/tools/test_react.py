@@ -121,7 +121,7 @@ def offered(request):
     return [choice["tool"]["enum"][0] for choice in choices if "tool" in choice]
 
 
-def test_a_model_that_repeats_a_call_is_not_offered_that_tool_next():
+def test_a_model_that_repeats_a_call_and_learns_nothing_must_answer():
     call = '{"tool": "add", "arguments": {"a": 4}}'
     replies = ["1. add(4)", call, call, '{"answer": "5"}']
     result, lm = run(icl.react([add])(returning(int)), replies, calls_tools=False)
