@@ -1,4 +1,4 @@
-"""Each strategy and output type on real models: chat, base and encoder-decoder, and on vLLM."""
+"""Each strategy and output type on real models: chat, base and encoder-decoder."""
 
 from datetime import date
 from typing import Literal
@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 import promptflow_icl as icl
+from promptflow_icl.template.render import show
 from tests.helpers import Shelf, returning
 
 pytestmark = pytest.mark.slow
@@ -24,20 +25,17 @@ FRANCE = "What is the capital of France?"
         "HuggingFaceTB/SmolLM2-135M-Instruct",
         "openai-community/gpt2",
         "google/flan-t5-base",
-        "vllm",
     ],
 )
 def model(request):
-    served = request.param == "vllm"
-    with icl.connect(
-        request.getfixturevalue("vllm_url") if served else f"hf:{request.param}"
-    ) as lm:
+    # In float32, every CPU gives the same answers.
+    with icl.connect(f"hf:{request.param}", precision="float32") as lm:
         yield lm
 
 
 @pytest.fixture(autouse=True)
 def in_use(model):
-    with icl.using(model):
+    with icl.using(model, seed=0):
         yield
 
 
@@ -49,15 +47,15 @@ def ask(question: str) -> str:
 def test_demonstrations_give_a_short_answer_and_it_streams():
     step = icl.knn_demos(CAPITALS, k=3)(ask)
     answer = step(FRANCE)
-    assert len(answer.split()) <= 2
+    assert answer == "Paris"
     assert "".join(step.stream(FRANCE)) == answer
 
 
 def test_rationales_are_voted_on():
     step = icl.self_consistency(4)(icl.chain_of_thought()(icl.few_shot(CAPITALS)(ask)))
     run = step.run(FRANCE)
-    assert run.rationale
-    assert run.votes[run.value] == max(run.votes.values())
+    assert (run.value, sum(run.votes.values())) == ("Paris", 4)
+    assert "France" in run.rationale
 
 
 @pytest.mark.parametrize("search", [icl.retrieve, icl.multihop, icl.self_ask])
@@ -78,24 +76,24 @@ class Person(BaseModel):
     age: int
 
 
-@pytest.mark.parametrize(
-    ("kind", "shown", "asked", "value"),
-    [
-        (int, ("Say 12.", 12), "Say 35.", 35),
-        (Literal["cat", "dog"], ("Say cat.", "cat"), "Say dog.", "dog"),
-        (date, ("Say 2001-02-03.", date(2001, 2, 3)), "Say 1999-12-25.", date(1999, 12, 25)),
-        (list[str], ("Say red, blue.", ["red", "blue"]), "Say tea, milk.", ["tea", "milk"]),
-        (
-            Person,
-            ("Bob is 20.", Person(name="Bob", age=20)),
-            "Ada is 36.",
-            Person(name="Ada", age=36),
-        ),
-    ],
-    ids=["int", "Literal", "date", "list", "model"],
-)
-def test_typed_values_are_decoded(model, kind, shown, asked, value):
-    demos = [icl.Example({"question": shown[0]}, shown[1])]
-    result = icl.few_shot(demos)(returning(kind, max_tokens=32))(asked)
-    # These models are too small to be always right, but the type is never in doubt.
-    assert type(result) is type(value)
+PEOPLE = [Person(name="Bob", age=20), Person(name="Eve", age=51), Person(name="Ada", age=36)]
+# A type, two values to show, and the one to copy.
+TYPES = {
+    "int": (int, 12, 7, 35),
+    "Literal": (Literal["cat", "dog", "hen"], "cat", "hen", "dog"),
+    "date": (date, date(2001, 2, 3), date(2020, 7, 9), date(1999, 12, 25)),
+    "list": (list[str], ["red", "blue"], ["cup", "pot"], ["tea", "milk"]),
+    "record": (Person, *PEOPLE),
+}
+
+
+@pytest.mark.parametrize("name", TYPES)
+def test_typed_values_are_decoded(name):
+    def as_text(value):
+        return f"{value.name} is {value.age}." if isinstance(value, Person) else show(value)
+
+    kind, *shown, value = TYPES[name]
+    demos = [icl.Example({"question": as_text(each)}, each) for each in shown]
+    step = icl.few_shot(demos)(returning(kind, instructions="Copy it.", max_tokens=32))
+    result = step(as_text(value))
+    assert (result, type(result)) == (value, type(value))

@@ -12,11 +12,12 @@ from promptflow_icl.engines.vocabulary import Vocabulary
 from promptflow_icl.errors import LMError
 from promptflow_icl.types import Constraint
 
-# One way to space JSON, so that a model cannot run on in whitespace.
+# Demonstrations are compact, and chat models add a space. A model that is denied its own spacing
+# ends a list early, and one that is allowed any runs on in whitespace.
 _JSON_STYLE: Any = {
     "whitespace_flexible": False,
-    "item_separator": ", ",
-    "key_separator": ": ",
+    "item_separator": ", ?",
+    "key_separator": ": ?",
     "coerce_one_of": True,
     "lenient": True,  # The caller validates what the grammar cannot express.
 }
