@@ -82,6 +82,18 @@ def test_a_gpu_gives_the_output_of_the_cpu(load, together, kind):
     assert together(load(kind, device="cuda:0"), requests) == together(load(kind), requests)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", [None, "mixed", "bfloat16"])
+def test_a_gpu_is_the_default_and_scores_as_the_cpu_does(load, monkeypatch, precision):
+    request = Request(prompt=Prompt(PREFIX), candidates=("yes", "no"))
+    expected = load("llama").submit(request).result().completions
+    monkeypatch.delenv("ICL_PRECISION")
+    lm = load("llama", device=None, precision=precision)
+    assert lm._loaded().model.network.device.type == "cuda"
+    for scored, right in zip(lm.submit(request).result().completions, expected, strict=True):
+        assert scored.logprobs == pytest.approx(right.logprobs, abs=0.5)
+
+
 @pytest.mark.parametrize("kind", ["llama", "t5"])
 def test_a_sample_depends_on_its_seed_and_not_its_batch(load, together, monkeypatch, kind):
     lm, request = load(kind), replace(HELLO, n=4, temperature=3, seed=7)

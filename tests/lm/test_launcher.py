@@ -10,7 +10,7 @@ import pytest
 
 from promptflow_icl.errors import DefinitionError, LMError, LMUnavailable, MissingExtra
 from promptflow_icl.lm.connect import connect
-from promptflow_icl.types import ModelInfo, Prompt, Request
+from promptflow_icl.types import Constraint, ModelInfo, Prompt, Request
 
 # Like vLLM, it does its work in a child process. That one ignores SIGTERM.
 FAKE = """
@@ -111,6 +111,17 @@ def test_real_vllm_starts_and_a_base_model_is_found_to_be_one():
         assert lm.info == ModelInfo("openai-community/gpt2", "completion", 1024)
         request = Request(prompt=Prompt("1, 2, 3, 4,"), max_tokens=4, stop=(",",))
         assert lm.submit(request).result().completions[0].text == " 5"
+
+
+@pytest.mark.gpu
+@pytest.mark.timeout(1800)
+def test_vllm_starts_on_the_gpu_and_holds_a_chat_model_to_a_choice():
+    flags = "--max-model-len 1024 --gpu-memory-utilization 0.3 --enforce-eager"
+    with connect(f"vllm:HuggingFaceTB/SmolLM2-135M-Instruct {flags}") as lm:
+        assert (lm.provider, lm.info.mode, lm.info.context) == ("vllm", "chat", 1024)
+        question = Prompt("What is the capital of France?")
+        request = Request(prompt=question, constraint=Constraint(choice=("Lyon", "Paris")))
+        assert lm.submit(request).result().completions[0].text == "Paris"
 
 
 HYBRID = "<tool_call>{% if add_generation_prompt %}{% if not enable_thinking %}<think></think>"
