@@ -1,21 +1,17 @@
 """The peer of the embedded engine: transformers in float32, one call at a time, with no cache."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import sentence_transformers
 import torch
 import transformers
 
 from promptflow_icl.engines.vocabulary import Vocabulary
-from promptflow_icl.index.chains import search as chains
-from promptflow_icl.index.index import Index
 from promptflow_icl.lm.candidates import extended, shared_length
 from promptflow_icl.lm.transcript import Transcript
-from promptflow_icl.types import Completion, ModelInfo, Passage, Prompt, Reply, Request, Usage
+from promptflow_icl.types import Completion, ModelInfo, Prompt, Reply, Request, Usage
 
 
 class PlainLM:
@@ -29,10 +25,10 @@ class PlainLM:
         self.words = Vocabulary(tokenizer, self.model, info)
 
     def count_tokens(self, prompt: Prompt, /) -> int:
-        return len(self.words.encode(prompt, None))
+        return len(self.words.encode(prompt, False))
 
     def submit(self, request: Request, _: Callable[[str], None] | None = None, /) -> Future[Reply]:
-        tokens = self.words.encode(request.prompt, None)
+        tokens = self.words.encode(request.prompt, False)
         with torch.inference_mode():
             found = (self._score if request.candidates else self._generate)(request, tokens)
         reply: Future[Reply] = Future()
@@ -40,7 +36,7 @@ class PlainLM:
         return reply
 
     def _score(self, request: Request, tokens: list[int]) -> list[Completion]:
-        wholes = [self.words.encode(p, None) for p in extended(request.prompt, request.candidates)]
+        wholes = [self.words.encode(p, False) for p in extended(request.prompt, request.candidates)]
         shared, passes, found = shared_length(tokens, wholes), {}, []
         for text, whole in zip(request.candidates, wholes, strict=True):
             # Labels of one token share a pass.
@@ -81,22 +77,3 @@ class PlainLM:
         if speller := words.speller:
             return [Completion(speller.restore(c.text, str(request.prompt)), c.cut) for c in found]
         return found
-
-
-@dataclass
-class PlainSearch:
-    """The index's chain search, with a reranker that reads one pair at a time."""
-
-    index: Index
-
-    def __post_init__(self) -> None:
-        name, logits = self.index.info.recipe.reranker, torch.nn.Identity()
-        self.model = sentence_transformers.CrossEncoder(name, device="cpu", activation_fn=logits)
-
-    def score(self, pairs: Sequence[tuple[str, str]], /) -> list[float]:
-        return list(self.model.predict(list(pairs), batch_size=1).tolist())
-
-    def search_chains(self, question: str, k: int, /) -> list[Passage]:
-        return chains.search_chains(self.index.corpus(), question, k, self)
-
-    search = search_chains
