@@ -23,7 +23,7 @@ def encode(
         return {}, None
     choice, regex = constraint.choice, constraint.regex or ""
     if style == "native":
-        shape = {"choice": choice} if choice else {"regex": regex}
+        shape: dict[str, Any] = {"choice": choice} if choice else {"regex": regex}
         shape = shape if constraint.json is None else {"json": dict(constraint.json)}
         return {"structured_outputs": shape}, None
     if style == "grammar" and constraint.json is None:

@@ -93,6 +93,7 @@ class Endpoint:
             # Waiting behind calls that succeed is free, or a long map would time out its own
             # rows. Waiting behind a hung server counts, so the whole queue ends on time.
             sent, since = time.monotonic(), max(asked, self._last_success)
+            timer: asyncio.TimerHandle
 
             def check_deadline() -> None:
                 nonlocal timer

@@ -19,6 +19,8 @@ from promptflow_icl.lm.weights import fingerprint, hub_snapshot
 
 Json = dict[str, Any]
 
+_HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
+
 
 class NotFound(LMUnavailable):
     """The server lacks the model, or the route."""
@@ -105,18 +107,17 @@ class Vllm(ServedModel):
         # A LoRA adapter has the context of its parent, and stands on its weights.
         parent = self.cards.get(str(self.card.get("parent")), {})
         self.context = self.context or stated_count(parent.get("max_model_len"))
-        roots = [str(card["root"]) for card in (self.card, parent) if card.get("root")]
-        self.weights = " ".join([await self._weights_at(root) for root in roots])
+        cards = [card for card in (self.card, parent) if card.get("root")]
+        self.weights = " ".join([await self._weights_of(card) for card in cards])
 
-    async def _weights_at(self, root: str) -> str:
-        if not self.endpoint.address.is_local:
-            return root
-        files, changed = fingerprint(root)
-        if not files:
-            return str(hub_snapshot(root) or root)
-        # Files that changed after the server started may not be the ones that it has loaded.
+    async def _weights_of(self, card: Json) -> str:
+        root, is_local = str(card["root"]), self.endpoint.address.is_local
+        files, changed = fingerprint(root) if is_local else ("", 0.0)
+        if not (files or card.get("parent")) and _HUB_NAME.fullmatch(root):
+            return str((is_local and hub_snapshot(root)) or root)
+        # It may have loaded other weights if the files cannot be seen, or changed after it started.
         started = await self._start_time()
-        return f"{root} {files} {started if changed > started else ''}"
+        return f"{root} {files} {started if changed > started or not files else ''}"
 
     async def _start_time(self) -> float:
         with contextlib.suppress(Rejected, Forbidden, ValueError):
@@ -177,9 +178,10 @@ class LlamaCpp(ServedModel):
         self.slots = stated_count(props.get("total_slots"))
         path = _text(props.get("model_path")) or ""
         files = fingerprint(path)[0] if path and self.endpoint.address.is_local else ""
-        # A server of many models gives the sizes only once it has loaded the one in question.
-        sizes = "" if files else f"{meta.get('n_params')} {meta.get('size')}"
-        self.weights = f"{path} {files} {sizes}"
+        # Fine-tuned weights keep their size, so a file that cannot be seen is trusted only until
+        # the next start, when the server draws a new marker.
+        unseen = "" if files else f"{props.get('media_marker')} {meta.get('size')}"
+        self.weights = f"{path} {files} {unseen}"
 
     async def stated_profile(self) -> Profile:
         return Profile(context=self.context, max_samples=self.slots)

@@ -86,3 +86,26 @@ def test_identity_follows_the_files_that_vllm_has_loaded_and_not_the_port(mock, 
     not_yet_loaded = lm.identity
     start(mock)
     assert len({old, not_yet_loaded, lm.identity}) == 3
+
+
+@pytest.mark.parametrize(
+    ("card", "survives_a_restart"),
+    [
+        ({"root": "org/model"}, True),
+        ({"root": "/in/a/container"}, False),
+        ({"root": "runs/adapter", "parent": "base"}, False),
+        ({"owned_by": "llamacpp"}, False),
+    ],
+)
+def test_files_that_cannot_be_seen_are_trusted_until_a_restart(mock, card, survives_a_restart):
+    def start(time):
+        props = {"model_path": "model.gguf", "media_marker": f"<{time}>"}
+        mock.routes["/props"] = lambda h: h.send(props)
+        mock.routes["/metrics"] = lambda h: h.send(f"process_start_time_seconds {time}\n")
+
+    mock.cards[0] |= card
+    start(1)
+    before = connect(mock.url).identity
+    assert connect(mock.url).identity == before
+    start(2)
+    assert (connect(mock.url).identity == before) == survives_a_restart
