@@ -47,7 +47,9 @@ CASES = [
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lm")
-    lm = parser.parse_args().lm
+    parser.add_argument("--cache", help="A folder for the model's replies.")
+    flags = parser.parse_args()
+    lm = flags.lm and icl.connect(flags.lm, timeout=1800, cache=flags.cache)
     verifiers: dict[str, Callable[[str, str], bool]] = {
         "entailment model, by passage": is_entailed,
         "entailment model, by sentence": is_entailed_by_a_sentence,

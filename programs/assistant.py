@@ -25,7 +25,7 @@ class Flags(runner.Flags):
     data: Annotated[
         Path | None, Option(help="Columns: question, answer (blank to decline), source.")
     ] = None
-    min_score: Annotated[float, Option(help="Raise it to decline more often.")] = -9.0
+    min_score: Annotated[float, Option(help="Raise it to decline more often.")] = -10.5
     embedder: Annotated[str | None, Option(help="For an index that a server embedded.")] = None
 
 

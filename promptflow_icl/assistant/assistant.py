@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from types import EllipsisType
 
 from promptflow_icl.answer import MAX_QUESTION, Answer
-from promptflow_icl.assistant import conversation, steps
+from promptflow_icl.assistant import conversation, follow_ups, steps
 from promptflow_icl.assistant.conversation import Exchange
 from promptflow_icl.assistant.documents import open_documents
 from promptflow_icl.assistant.extraction import extract
@@ -32,7 +32,7 @@ from promptflow_icl.types import Message, Passage, Retriever
 Reader = Step[[list[Passage], str], Cited] | Step[[list[Passage], str], str]
 
 # Scores are the judge's logits, which run from about -11 to 11.
-MIN_SCORE = -9.0
+MIN_SCORE = -10.5
 # Below this, a chat model tries a search in the documents' own language and spelling.
 _WEAK = -5.0
 # A question that scores this by itself needs no help from the conversation.
@@ -41,7 +41,7 @@ _STANDS_ALONE = 4.0
 _ON_TOPIC = 8.0
 # A passage this far below the best is not worth a chat model's tokens.
 _FAR_BELOW = 6.0
-_REMEMBERED, _LOOKED_BACK, _NEAREST, _SAMPLE_CHARACTERS = 3, 8, 3, 120
+_REMEMBERED, _LOOKED_BACK, _NEAREST, _TRIED_ON, _SAMPLE_CHARACTERS = 3, 8, 3, 3, 120
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,7 @@ class Assistant:
         self.documents = open_documents(index)
         self.instruction, self.min_score = instruction, min_score
         self.judge = Reranker() if judge is ... else judge
+        self._has_local_models = judge is ...
         self.search = (search or retrieve(self.documents))(found)
         self.rewrite, self.read, self.verify = rewrite, read, verify
         # A multihop search's later passages score low against the question, and are needed.
@@ -127,8 +128,7 @@ class Assistant:
             is_supported(sample, sample)
 
     def _kind_of_small_talk(self, message: str) -> str | None:
-        # Whoever replaces the judge may have no local models.
-        return kind_of_small_talk(message, by_meaning=isinstance(self.judge, Reranker))
+        return kind_of_small_talk(message, by_meaning=self._has_local_models)
 
     # Rewrite and search
 
@@ -137,7 +137,7 @@ class Assistant:
         passages = self.search(question)
         can_rewrite = self.rewrite or steps.has_chat_model()
         if exchanges and not can_rewrite:
-            return self._found_on_topic(question, passages, conversation.topic(exchanges))
+            return self._followed_up(question, passages, exchanges)
         if exchanges and (standalone := self._standalone(question, exchanges)) != question:
             # The question's own passages stay, so a poor rewriting cannot lose them.
             question, passages = standalone, _fused(self.search(standalone), passages)
@@ -155,13 +155,21 @@ class Assistant:
             return rewrite(conversation.transcript(exchanges), question).strip() or question
         return question
 
-    def _found_on_topic(self, question: str, passages: Sequence[Passage], topic: str) -> Found:
-        """With no model to rewrite a follow-up, its topic picks the passages to read it in."""
+    def _followed_up(
+        self, question: str, passages: Sequence[Passage], exchanges: Sequence[Exchange]
+    ) -> Found:
+        """With no model to rewrite a follow-up, the judge picks its reading or its passages."""
         alone = Found(question, question, self._judged(question, passages))
         if alone.score >= _STANDS_ALONE:
             return alone
-        query = f"{question} ({topic})"
-        pool = self._judged(question, _fused(self.search(query), passages))
+        query = f"{question} ({(topic := conversation.topic(exchanges))})"
+        pool = _fused(self.search(query), passages)
+        if self._has_local_models and (readings := follow_ups.readings(question, exchanges)):
+            tried = (Found(each, each, self._judged(each, pool[:_TRIED_ON])) for each in readings)
+            meant = max(tried, key=lambda found: found.score).question
+            found = Found(meant, meant, self._judged(meant, _fused(self.search(meant), pool)))
+            return found if found.score > alone.score else alone
+        pool = self._judged(question, pool)
         ranked = [
             replace(passage, score=passage.score + _ON_TOPIC / (1 + math.exp(-on_topic.score / 2)))
             for passage, on_topic in zip(pool, self._judged(topic, pool), strict=True)
@@ -185,11 +193,14 @@ class Assistant:
         else:
             if instruction:
                 warnings.warn("Only a chat model can follow an instruction.", stacklevel=2)
-            cited = extract(list(found.passages), self.documents.corrected(found.question))
+            cited = self._extracted(found.passages, found.question)
         if cited:
             return Answer(cited.text, cited.citations, query=found.query)
         nearest = (closest_quote(passage, found.query) for passage in found.passages[:_NEAREST])
         return Answer(None, nearest=tuple(nearest), query=found.query)
+
+    def _extracted(self, passages: Sequence[Passage], question: str) -> Cited | None:
+        return extract(list(passages), self.documents.corrected(question))
 
     def _written(self, found: Found, instruction: str) -> Cited | None:
         least = found.score - self._far_below
@@ -207,6 +218,8 @@ class Assistant:
                 if reply.is_over:
                     break
         reply.update(written, is_whole=True)
+        if reply.has_failed and self._has_local_models:
+            return self._extracted(found.passages, found.query)
         return reply.result
 
 

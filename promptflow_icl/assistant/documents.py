@@ -40,7 +40,12 @@ class Documents:
         return self.retriever.search(query, k)
 
     def corrected(self, query: str) -> str:
-        return query if self._index is None else self._index.corrected(query)
+        """The query without its slips of the keyboard. "uninstall" is none for "install"."""
+        if self._index is None:
+            return query
+        typed, right = query.split(" "), self._index.corrected(query).split(" ")
+        pairs = zip(typed, right, strict=True)
+        return " ".join(old if old[2:].endswith(new) else new for old, new in pairs)
 
     def names(self) -> list[str]:
         return [] if self._index is None else list(filter(None, self._index.sources()))

@@ -3,15 +3,15 @@
 Three small models vote on each sentence, as each fails in its own way. The reranker knows the
 topic but takes a near miss for a hit. The span reader is strict about facts, but finds no answer in
 instructions and code. The sentence reader, trained on "does this answer that?", takes those.
-The weights and thresholds were set on the tuning half of benchmarks/docs_questions.csv.
+The weights and thresholds were set on the tuning splits of benchmarks/answers.py.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, takewhile
 
-from promptflow_icl.assistant.models import SENTENCE_READER, answer_span
-from promptflow_icl.assistant.statements import Statement, closest_quote, statements
+from promptflow_icl.assistant.models import answer_logit, answer_span
+from promptflow_icl.assistant.statements import Statement, closest_quote, quotable
 from promptflow_icl.decorators import program
 from promptflow_icl.index.embedders import load_embedder
 from promptflow_icl.index.lexical import terms
@@ -19,12 +19,13 @@ from promptflow_icl.index.rerank import Reranker
 from promptflow_icl.template.cited import Citation, Cited
 from promptflow_icl.types import Passage
 
-_MOST_PASSAGES, _SENTENCES_EACH = 3, 2
+_MOST_PASSAGES, _MOST_SENTENCES = 3, 5
 # In logits: a passage or sentence within this of the best is as good a candidate.
 _CLOSE = 3.0
-_SPAN_WEIGHT, _OUTSIDE_SPAN = 0.5, 5.0
-# What a sentence needs where the span reader finds no answer.
-_LEAST_SCORE, _LEAST_ANSWERS, _LEAST_COVERAGE = -12.0, 1.0, 0.8
+_HOPELESS = -8.0
+_SPAN_WEIGHT, _OUTSIDE_SPAN, _SURE = 0.35, 5.0, 5.0
+_LEAST_SCORE = -1.0
+_SAME_MEANING, _LEADS_AWAY = 0.85, 0.02  # In cosines.
 _ANSWER_WORDS, _LIST_WORDS, _JUDGED_CHARACTERS = 70, 150, 600
 
 
@@ -35,11 +36,15 @@ class _Candidate:
     passage: Passage
     units: Sequence[Statement]
     number: int
+    titled: str
     relevance: float
-    answers: float
+    # How many of the question's terms it has.
+    shared: int
     # The span reader's margin. It is positive only if that found the answer in this sentence.
     margin: float
     span_start: int
+    # The sentence reader is the slowest, so it sees only the likeliest.
+    answers: float = 0.0
 
     @property
     def score(self) -> float:
@@ -50,62 +55,48 @@ class _Candidate:
 def extract(context: list[Passage], question: str) -> Cited | None:
     """The sentence or steps that answer, or None. A passage's score is the judge's logit."""
     ranked = sorted(context, key=lambda passage: -passage.score)
+    if ranked[0].score < _HOPELESS:
+        return None
     close = [p for p in ranked if p is context[0] or p.score > ranked[0].score - _CLOSE]
     if Reranker().score([(question, "")]) is None:
         return _by_shared_terms(context, question)
     # The readers were trained on questions in this form.
     asked = f"{question[:1].upper()}{question[1:].rstrip('?')}?"
     candidates = [each for p in close[:_MOST_PASSAGES] for each in _candidates(p, asked)]
-    candidates.sort(key=lambda candidate: -candidate.score)
-    if not candidates or not _is_answer(best := candidates[0], question):
+    likeliest = sorted(candidates, key=lambda each: -each.score)[:_MOST_SENTENCES]
+    candidates = [replace(each, answers=answer_logit(asked, each.titled)) for each in likeliest]
+    # The search's own order counts a little too.
+    candidates.sort(key=lambda each: context.index(each.passage) - each.score)
+    if not candidates or (best := candidates[0]).score < _LEAST_SCORE:
+        return None
+    if best.margin < _SURE and _is_near_miss(best, question, context):
         return None
     rivals = [each for each in candidates[1:] if each.passage is best.passage]
     return _quoted(best, _chosen(best, rivals))
 
 
-def _units(text: str) -> list[Statement]:
-    """The statements, with each block of code joined to the sentence that introduces it."""
-    units: list[Statement] = []
-    for statement in statements(text):
-        start = units.pop().start if statement.is_code and units else statement.start
-        units.append(Statement(text[start : statement.end], start, statement.is_code))
-    return units
-
-
 def _candidates(passage: Passage, question: str) -> Iterator[_Candidate]:
-    units = _units(passage.text)
+    units = quotable(passage.text)
     title = str(passage).removesuffix(passage.text)
-    pairs = [(question, title + unit.text[:_JUDGED_CHARACTERS]) for unit in units]
-    if not (relevance := Reranker().score(pairs)):
-        return
+    texts = [title + unit.text[:_JUDGED_CHARACTERS] for unit in units]
     span = answer_span(question, str(passage))
     start, end = span.start - len(title), span.end - len(title)
     spanned = [n for n, unit in enumerate(units) if unit.start < end and start < unit.end][:1]
-    likeliest = sorted(range(len(units)), key=lambda n: -relevance[n])[:_SENTENCES_EACH]
-    numbers = list(dict.fromkeys([*likeliest, *spanned]))
-    answers = Reranker(SENTENCE_READER).score([pairs[n] for n in numbers]) or ()
-    for n, logit in zip(numbers, answers, strict=False):
+    for n, relevance in enumerate(Reranker().score([(question, text) for text in texts]) or ()):
         margin = span.margin if n in spanned else min(span.margin, 0) - _OUTSIDE_SPAN
-        yield _Candidate(passage, units, n, relevance[n], logit, margin, start)
+        shared = len(set(terms(question)).intersection(terms(texts[n])))
+        yield _Candidate(passage, units, n, texts[n], relevance, shared, margin, start)
 
 
-def _is_answer(best: _Candidate, question: str) -> bool:
-    if best.margin > 0 and best.score > 0:
-        return True
-    if best.score < _LEAST_SCORE or best.answers < _LEAST_ANSWERS:
-        return False
-    return _coverage(question, best.passage) >= _LEAST_COVERAGE
+def _is_near_miss(best: _Candidate, question: str, context: Sequence[Passage]) -> bool:
+    """Whether the words that no passage has matter to the question, and lead away from the answer.
 
-
-def _coverage(question: str, passage: Passage) -> float:
-    """How much of the question's meaning is left without the words that the passage lacks.
-
-    Losing "how do I" changes little, and losing "DNS" from "DNS timeout" changes much.
+    "DNS" in "DNS timeout" does both. "How do I" matters little, and a synonym leads towards it.
     """
-    held = set(terms(f"{passage.source} {passage}"))
-    kept = " ".join(word for word in question.split() if held.intersection(terms(word)))
-    whole, rest = load_embedder().embed_queries([question, kept or "?"])
-    return float(whole @ rest)
+    held = {term for passage in context for term in terms(f"{passage.source} {passage}")}
+    kept = " ".join(word for word in question.split() if held.issuperset(terms(word)))
+    whole, rest, answer = load_embedder().embed_queries([question, kept or "?", best.titled])
+    return bool(whole @ rest < _SAME_MEANING and (rest - whole) @ answer > _LEADS_AWAY)
 
 
 def _chosen(best: _Candidate, rivals: Sequence[_Candidate]) -> list[int]:
@@ -115,11 +106,14 @@ def _chosen(best: _Candidate, rivals: Sequence[_Candidate]) -> list[int]:
         steps = _list_at(units, n, best.passage.text)
         if len(steps) > 1 and _words(units, steps) <= _LIST_WORDS:
             return steps
-    others = [each.number for each in rivals if each.margin > 0]
-    if best.margin < _CLOSE:
-        others += [each.number for each in rivals if each.score > best.score - 2 * _CLOSE]
-    if not units[n].is_code and units[n + 1 :] and units[n + 1].is_code and best.margin < _CLOSE:
-        others.insert(0, n + 1)
+    # Where the models disagree or are unsure, a second sentence is shown.
+    others = [e.number for e in rivals if e.margin > 0 or e.relevance > best.relevance]
+    if best.margin < _SURE:
+        close = (each for each in rivals if each.score > best.score - 2 * _CLOSE)
+        others += [each.number for each in close if each.shared >= best.shared]
+        if not units[n].is_code:
+            others += [n - 1] * (n > 0 and best.margin > 0)  # The span may be a mere "it".
+            others[:0] = [n + 1] * any(unit.is_code for unit in units[n + 1 : n + 2])
     pairs = (sorted({n, other}) for other in others)
     return next((pair for pair in pairs if _words(units, pair) <= _ANSWER_WORDS), [n])
 

@@ -11,7 +11,7 @@ from promptflow_icl.index.embedders import load_embedder
 from promptflow_icl.types import Embedder, Vectors
 
 _LONGEST = 60  # Characters.
-_RIDGE, _LEAST_SCORE = 0.3, 0.5
+_RIDGE, _LEAST_SCORE = 0.3, 0.62
 _NAMED_DOCUMENTS = 20
 
 

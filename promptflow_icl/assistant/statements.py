@@ -10,6 +10,7 @@ from promptflow_icl.types import Passage
 
 _CODE = re.compile(r"^[ \t]*(`{3,}).*?(?:^[ \t]*\1`*[ \t]*$|\Z)", re.MULTILINE | re.DOTALL)
 _LIST_ITEM = re.compile(r"(?:[-*•]|\d+[.)]) ")
+_ITEM_WORDS = 40
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,20 @@ def statements(text: str) -> list[Statement]:
     return found
 
 
+def quotable(text: str) -> list[Statement]:
+    """The statements. Code is joined to its introduction, and a short list item is kept whole."""
+    units: list[Statement] = []
+    for statement in statements(text):
+        start = statement.start
+        if units and not units[-1].is_code:
+            joined = text[units[-1].start : statement.end]
+            is_item = units[-1].is_list_item and "\n" not in joined
+            if statement.is_code or (is_item and len(joined.split()) <= _ITEM_WORDS):
+                start = units.pop().start
+        units.append(Statement(text[start : statement.end], start, statement.is_code))
+    return units
+
+
 def closest_quote(passage: Passage, *texts: str) -> Citation:
     """Quotes the statement that has most terms of the first text. Later texts break ties."""
     wanted = [set(terms(text)) for text in texts]
@@ -46,6 +61,6 @@ def closest_quote(passage: Passage, *texts: str) -> Citation:
     def shared(statement: Statement) -> list[int]:
         return [len(each.intersection(terms(statement.text))) for each in wanted]
 
-    best = max(statements(passage.text), key=shared, default=None)
+    best = max(quotable(passage.text), key=shared, default=None)
     span = (best.start, best.end) if best and any(shared(best)) else (0, None)
     return Citation.of(passage, *span)

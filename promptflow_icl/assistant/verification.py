@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from promptflow_icl.assistant import steps
 from promptflow_icl.assistant.models import is_entailed
-from promptflow_icl.assistant.statements import Statement, closest_quote, statements
+from promptflow_icl.assistant.statements import Statement, closest_quote, quotable, statements
 from promptflow_icl.core.scope import current_lm, within
 from promptflow_icl.errors import ParseError
 from promptflow_icl.index.lexical import terms
@@ -21,7 +21,8 @@ _REFUSAL = terms("unanswerable")
 _LEAST_WORDS = 4
 # After this many statements have failed or come again, the model is only rambling.
 _MOST_DROPPED = 4
-_MOST_PASSAGES, _MOST_SENTENCES = 2, 2
+_RUNNERS_UP, _MOST_SENTENCES = 2, 2
+_LEAD = 2.5  # In shared words.
 _PROBE = "The shop opens at 9. The bank opens at 10."
 _CLAIMS = {
     "The bank opens at 9.": False,
@@ -43,10 +44,13 @@ def is_supported(premise: str, hypothesis: str) -> bool:
 
 
 def is_entailed_by_a_sentence(premise: str, hypothesis: str) -> bool:
-    """Given a whole passage, the model takes a subject from one sentence, a verb from another."""
-    words = set(terms(hypothesis))
-    closest = sorted(statements(premise), key=lambda each: -len(words & set(terms(each.text))))
-    return any(is_entailed(each.text, hypothesis) for each in closest[:_MOST_SENTENCES])
+    """The model accepts a subject from one sentence with a verb from another.
+
+    So one sentence must have all the words that the hypothesis takes from the premise.
+    """
+    taken = set(terms(hypothesis)).intersection(terms(premise))
+    holding = [each.text for each in quotable(premise) if taken.issubset(terms(each.text))]
+    return any(is_entailed(sentence, hypothesis) for sentence in holding[:_MOST_SENTENCES])
 
 
 @functools.lru_cache(4)
@@ -75,6 +79,11 @@ class VerifiedReply:
     def is_over(self) -> bool:
         """Whether the rest of the reply is of no use."""
         return self._refused or self._dropped >= _MOST_DROPPED
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether the model tried to answer, and nothing that it claimed was supported."""
+        return bool(self._dropped) and not (self.text or self._refused)
 
     @property
     def result(self) -> Cited | None:
@@ -113,29 +122,24 @@ class VerifiedReply:
             # A question claims nothing, but it is no answer once the claims have been dropped.
             self._asks_back |= not self._dropped
             return not self._dropped
-        sources = self._sources(words, marked)
-        if (is_new or statement.is_list_item) and self._is_supported(statement, sources):
-            for passage in sources:
-                self._quote(passage, text)
-            return True
+        for sources in self._sources(words, marked) if is_new or statement.is_list_item else ():
+            if self._is_supported(statement, sources):
+                for passage in sources:
+                    self._quote(passage, text)
+                return True
         self._dropped += 1
         return False
 
-    def _sources(self, words: Sequence[str], marked: set[str]) -> list[Passage]:
-        """The passage that has most of the words, and any other that has several of the rest.
+    def _sources(self, words: Sequence[str], marked: set[str]) -> list[list[Passage]]:
+        """What to verify against, in turn: the likeliest source, and then the runners-up.
 
         Small models often give a wrong number or none, so a marked passage has only a lead.
         """
-        left, sources = set(words), list[Passage]()
-        held = {passage: set(terms(str(passage))) for passage in self._passages}
-        while len(sources) < _MOST_PASSAGES:
-            shared = {p: len(left & held[p]) for p in held}
-            best = max(held, key=lambda p: shared[p] + 2.5 * (p.text in marked and not sources))
-            if sources and shared[best] < 2:
-                break
-            sources.append(best)
-            left -= held[best]
-        return sources
+        shared = {p: set(words).intersection(terms(str(p))) for p in self._passages}
+        best, *others = sorted(shared, key=lambda p: -len(shared[p]) - _LEAD * (p.text in marked))
+        # A sentence may join two passages.
+        joined = [p for p in others if len(shared[p] - shared[best]) > 1][:1]
+        return [[best, *joined], *([p] for p in others[:_RUNNERS_UP] if p not in joined)]
 
     def _is_supported(self, statement: Statement, sources: Sequence[Passage]) -> bool:
         if not self._verify:

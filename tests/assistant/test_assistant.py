@@ -71,6 +71,14 @@ def test_an_answer_in_another_language_is_cited_by_its_marker():
     assert [cited.source for cited in answer.citations] == ["Scott.md"]
 
 
+def test_a_statement_that_fails_on_the_marked_passage_is_tried_on_others():
+    def verify(passage, statement):
+        return "South Shields" in passage
+
+    answer, _ = asked("Was born Mann wo?", "Im Nordosten Englands [1].", verify=verify)
+    assert [cited.source for cited in answer.citations] == ["Scott.md"]
+
+
 def test_an_answer_cites_each_passage_that_it_draws_on():
     reply = "Ridley Scott directed Alien [1]. He was born in South Shields [2]."
     answer, _ = asked("Who directed Alien, and was he born?", reply)
@@ -107,7 +115,7 @@ def test_a_refusal_or_a_reply_with_nothing_true_is_declined_with_the_nearest_pas
 def test_a_short_statement_is_verified_with_its_question():
     seen = []
     asked("Was Alien shot in Spain?", "No.", verify=lambda *pair: seen.append(pair[1]))
-    assert seen == ["Was Alien shot in Spain? No."]
+    assert set(seen) == {"Was Alien shot in Spain? No."}
 
 
 @pytest.mark.parametrize(("guesses", "expected"), [(False, "Scott is its maker."), (True, None)])

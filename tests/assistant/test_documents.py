@@ -160,7 +160,7 @@ def test_ask_names_a_missing_folder(cli):
 
 
 def test_chat_follows_up_until_it_starts_afresh(cli):
-    typed = "Who directed Alien?\n\nWas he born?\n/help\n/new\nWas he born?\n/quit\nUnread?\n"
+    typed = "Who directed Alien?\n\nAnd born?\n/help\n/new\nAnd born?\n/quit\nUnread?\n"
     status, out, _ = cli("chat", "docs", "--json", typed=typed)
     _, follow_up, afresh = (json.loads(line)["query"] for line in out.splitlines())
-    assert (status, "Ridley Scott" in follow_up, afresh) == (0, True, "Was he born?")
+    assert (status, "Ridley Scott" in follow_up, afresh) == (0, True, "And born?")
