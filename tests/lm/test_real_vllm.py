@@ -95,9 +95,10 @@ def test_a_cancelled_stream_frees_its_slot(vllm_url):
     assert ask(lm, COUNTING, max_tokens=2).completions[0].text == " 5"
 
 
-def test_a_model_told_to_think_may_pass_max_tokens(vllm_url):
-    reply = ask(connect(vllm_url, thinking=True), CHAT, max_tokens=1, stop=(".",))
-    assert reply.completions == (Completion("The capital of France is Paris"),)
+def test_a_model_with_no_switch_is_not_taken_to_think(vllm_url):
+    with connect(vllm_url, thinking=True) as lm:
+        assert not lm.info.thinks
+        assert ask(lm, CHAT, max_tokens=1).completions == (Completion("The", cut=True),)
 
 
 def test_more_than_twenty_labels_of_one_token_take_one_pass(base):
