@@ -47,20 +47,22 @@ _NEXT_STEP = "Carry out the next call of the plan."
 _LAST_STEP = 'If a fact is still missing, call the tool that gives it. Else reply {"answer": ...}.'
 # A request up to this many characters is put again before its answer.
 _SHORT_REQUEST = 500
-_ANY_VALUE = [{"type": kind} for kind in ("string", "number", "boolean", "array", "object", "null")]
 
 
-def with_tool_calls(lm: LM) -> LM:
+def with_tool_calls(lm: LM, *, answers_in_json: bool) -> LM:
     if lm.info.mode != "chat":
         raise DefinitionError(f"Tools need a chat model, and {lm.info.name} is not one.")
-    return lm if lm.info.calls_tools else _JsonTools(lm)
+    return lm if lm.info.calls_tools else _JsonTools(lm, answers_in_json)
 
 
 class _JsonTools:
     """The plan is the text of the first call's turn, so later prompts show it again."""
 
-    def __init__(self, inner: LM) -> None:
+    def __init__(self, inner: LM, answers_in_json: bool) -> None:
         self._inner = inner
+        # Where it may, a model answers with a copy of the last result.
+        structures = ["array", "object"] if answers_in_json else []
+        self._answer_types = ["string", "number", "boolean", "null", *structures]
         self._sent: list[Request] = []
 
     @property
@@ -80,7 +82,7 @@ class _JsonTools:
         turns = request.prompt.messages
         if not request.tools:
             return self._send(request, _as_text(turns, asks_next=False), on_text)
-        free, wait = replace(request, stop=()), current().canceller.wait
+        wait = current().canceller.wait
         turns, plan, spent = _with_tools_listed(turns, request.tools), "", None
         if turns[-1].parts:
             written = _as_text(turns)
@@ -92,7 +94,8 @@ class _JsonTools:
             plan, spent = planned.completions[0].text.strip(), planned.usage
             written += (Message("assistant", plan), Message("user", _FIRST_STEP))
         offered = () if _is_stuck(turns) else request.tools
-        reply = wait(self._send(replace(free, constraint=_one_call_or_answer(offered)), written))
+        constraint = _one_call_or_answer(offered, self._answer_types)
+        reply = wait(self._send(replace(request, constraint=constraint, stop=()), written))
         read = _read(reply.completions[0], f"call{len(turns):05}", plan)
         done: Future[Reply] = Future()
         usage = spent + reply.usage if spent else reply.usage
@@ -139,14 +142,15 @@ def _is_stuck(turns: Sequence[Message]) -> bool:
     return bool(made) and made[-1] in made[:-1]
 
 
-def _one_call_or_answer(tools: Sequence[Tool]) -> Constraint:
+def _one_call_or_answer(tools: Sequence[Tool], answer_types: Sequence[str]) -> Constraint:
     def record(**properties: Any) -> dict[str, Any]:
         return {"type": "object", "properties": properties, "required": list(properties)}
 
     # A reference is to the root of the whole schema.
     shared = {name: s for tool in tools for name, s in tool.parameters.get("$defs", {}).items()}
     calls = [record(tool={"enum": [tool.name]}, arguments=dict(tool.parameters)) for tool in tools]
-    replies = {"anyOf": [*calls, record(answer={"anyOf": _ANY_VALUE})]}
+    answer = record(answer={"anyOf": [{"type": name} for name in answer_types]})
+    replies = {"anyOf": [*calls, answer]}
     return Constraint(json=for_decoding(replies | ({"$defs": shared} if shared else {})))
 
 

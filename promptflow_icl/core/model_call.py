@@ -48,7 +48,8 @@ class ModelCall:
         if intercept := current().intercept:
             self.lm = intercept(self.lm)
         if draft.tools or draft.turns:
-            self.lm = with_tool_calls(self.lm)
+            codec = self.form.reply_fields("chat")[0].codec
+            self.lm = with_tool_calls(self.lm, answers_in_json=codec.schema is not None)
         provider = getattr(self._own_lm, "provider", None)
         self._sender = Sender(self.lm, trace, Masker(self.inputs), provider)
         trace.source, trace.where, trace.turns = step, draft.where, draft.turns
