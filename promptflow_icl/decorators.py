@@ -20,7 +20,8 @@ from promptflow_icl.types import LM
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# These need nothing but settings and examples, so a step can gain them from a saved file.
+# The strategies that `optimize` may add to a step, and so a saved file too. They need nothing but
+# settings and examples.
 _ADDABLE = (few_shot(()), knn_demos(()), rank())
 
 

@@ -9,7 +9,7 @@ from promptflow_icl.core.body import Predictor
 from promptflow_icl.core.draft import Draft
 from promptflow_icl.core.fit import Budget, Fitted, fit
 from promptflow_icl.core.scope import Listener, current, derived_seed
-from promptflow_icl.core.sending import Sender
+from promptflow_icl.core.sending import TracedModel
 from promptflow_icl.errors import ContextOverflow
 from promptflow_icl.template import decoding, render
 from promptflow_icl.template.parse import Parser, Reading
@@ -32,13 +32,14 @@ class Preview(BaseException):
 class Attempt:
     """All that one request is made from. A retry is this with some fields replaced."""
 
-    step: Predictor
+    predictor: Predictor
     draft: Draft
-    sender: Sender
+    model: TracedModel
     budget: Budget
     n: int = 1
     temperature: float = 0.0
-    # None until a sampled request has drawn one. More room keeps it, so a stream's start holds.
+    # Drawn by the first sampled request. A retry with more tokens keeps it, and so writes again
+    # the text that a stream has already shown.
     seed: int | None = None
     # Earlier replies that were invalid.
     corrections: tuple[render.Correction, ...] = ()
@@ -47,14 +48,14 @@ class Attempt:
     follow_up: tuple[Message, ...] = ()
     choices: tuple[str, ...] = ()
 
-    def fit(self) -> Fitted:
+    def fit(self, *, may_estimate: bool = True) -> Fitted:
         try:
-            fitted = self._fit(self.corrections)
+            fitted = self._fit(self.corrections, may_estimate)
         except ContextOverflow:
             if not self.corrections:
                 raise
             reply, fault = self.corrections[-1]
-            fitted = self._fit([render.Correction(reply[:QUOTED_CHARACTERS], fault)])
+            fitted = self._fit([render.Correction(reply[:QUOTED_CHARACTERS], fault)], may_estimate)
         if current().previewing:
             raise Preview(fitted.prompt)
         return fitted
@@ -66,7 +67,7 @@ class Attempt:
             try:
                 return send(fitted)
             except ContextOverflow:
-                refused, fitted = fitted, self.fit()
+                refused, fitted = fitted, self.fit(may_estimate=False)
                 if (fitted.prompt, fitted.max_tokens) == (refused.prompt, refused.max_tokens):
                     raise
         return send(fitted)
@@ -78,15 +79,15 @@ class Attempt:
             seeded = self._seeded(fitted.prompt)
             parser = self._parser(fitted)
             on_growth = listener and _reporting(parser, listener)
-            completions = self.sender.send(seeded._request(fitted, parser), fitted, on_growth)
+            completions = self.model.send(seeded._request(fitted, parser), fitted, on_growth)
             parse = parser.parse_ending if self.follow_up else parser.parse
             readings = {one: parse(one) for one in dict.fromkeys(completions)}
             return seeded, fitted, [readings[one] for one in completions]
 
         return self.refitting(send)
 
-    def _fit(self, corrections: Sequence[render.Correction]) -> Fitted:
-        form, draft, lm = self.step.form, self.draft, self.sender.lm
+    def _fit(self, corrections: Sequence[render.Correction], may_estimate: bool) -> Fitted:
+        form, draft, lm = self.predictor.form, self.draft, self.model.lm
         mode = lm.info.mode
 
         def write(inputs: Mapping[str, Any], demos: Sequence[Example]) -> Prompt:
@@ -109,17 +110,18 @@ class Attempt:
             signature=form.signature,
             lm=lm,
             budget=self.budget,
-            step=self.sender.trace.step,
+            step=self.model.trace.step,
             tools=draft.tools,
+            may_estimate=may_estimate,
         )
 
     def _parser(self, fitted: Fitted) -> Parser:
-        form, mode, turns = self.step.form, self.sender.lm.info.mode, fitted.prompt.messages
+        form, mode, turns = self.predictor.form, self.model.lm.info.mode, fitted.prompt.messages
         return Parser(
             form,
             mode,
             reason=self.draft.reason and not self.follow_up,
-            stop=decoding.answer_stops(form, mode, self.step.stop),
+            stop=decoding.answer_stops(form, mode, self.predictor.stop),
             context=form.signature.context(fitted.inputs, is_reply=True),
             request=turns[-1].content if turns else "",
             has_tools=bool(self.draft.tools),

@@ -18,7 +18,7 @@ from promptflow_icl.core.model_call import ModelCall
 from promptflow_icl.core.scope import Listener, current, derived_seed, model_for, tracing, within
 from promptflow_icl.core.strategy import AnyStrategy, BaseSearch
 from promptflow_icl.core.threads import each
-from promptflow_icl.core.trace import Trace
+from promptflow_icl.core.trace import Run, Trace
 from promptflow_icl.errors import DefinitionError, ParseError
 from promptflow_icl.types import LM, AsyncRetriever, Passage, Retriever, ToolCall
 
@@ -57,13 +57,16 @@ class Layers:
             return trace.finish(self.descend(inputs, listener))
         return self._run_body(trace, inputs, listener)
 
-    def descend(self, inputs: Mapping[str, Any], listener: Listener | None = None) -> Any:
+    def descend(
+        self, inputs: Mapping[str, Any], listener: Listener | None = None, node: Trace | None = None
+    ) -> Any:
         """Run the next strategy, or else the body, as a new node of the trace."""
+        trace = node or self.next_trace(inputs)
         if not self.remaining:
-            with tracing(self.body_trace(inputs)) as trace:
+            with tracing(trace):
                 return self._run_body(trace, inputs, listener)
         strategy, below = self.remaining[0], replace(self, remaining=self.remaining[1:])
-        trace, filters = Trace(f"{self.path}/{strategy.name}", "strategy", inputs), {}
+        filters = {}
         if isinstance(strategy, BaseSearch):
             trace.where = {**current().where, **self.filters(inputs)}
             filters = {"where": trace.where}
@@ -110,6 +113,11 @@ class Layers:
     def new_trace(self, inputs: Mapping[str, Any]) -> Trace:
         return Trace(self.path, "model" if self.is_one_request else "program", inputs)
 
+    def next_trace(self, inputs: Mapping[str, Any]) -> Trace:
+        if self.remaining:
+            return Trace(f"{self.path}/{self.remaining[0].name}", "strategy", inputs)
+        return self.body_trace(inputs)
+
     def body_trace(self, inputs: Mapping[str, Any]) -> Trace:
         if isinstance(self.step.body, Predictor):
             return Trace(f"{self.path}/model", "model", inputs, step=self.path)
@@ -134,20 +142,32 @@ class Call:
         self.step, self.inputs, self.trace = below.step, inputs, trace
         self._below, self._listener = below, listener
         self._drawn = 0
+        # All that the step has given so far, by `proceed`, `sample` or `ask`.
         self._samples: list[Sample] = []
+        self._winner: Sample | None = None
         self._scored: Trace | None = None
 
     def proceed(self, **changed: Any) -> Any:
         """Run the step once, with any arguments changed, and give its value."""
         refuse_unknown(changed, list(self.step.declared.types), "argument of proceed():")
-        return self._below.descend({**self.inputs, **changed}, self._listener)
+        trace = self._below.next_trace(inputs := {**self.inputs, **changed})
+        value = self._below.descend(inputs, self._listener, trace)
+        self._samples.append(Sample(value, trace.rationale, trace))
+        return value
+
+    def discard(self) -> None:
+        """What the step has given so far was wrong: `bootstrap` must not learn from it."""
+        self._winner = None
+        for sample in self._samples:
+            sample.trace.discarded = True
 
     # Searching
 
     def text(self, on: Names = None) -> str:
         """The arguments named in `on`, or else all the text arguments, as one query."""
         filters = self._below.filters(self.inputs)
-        return text_of({n: v for n, v in self.inputs.items() if n not in filters}, on)
+        given = {**self.step.declared.defaults, **self.inputs} if on else self.inputs
+        return text_of({name: value for name, value in given.items() if name not in filters}, on)
 
     def search(
         self, index: Retriever | AsyncRetriever, query: str, k: int, *, chains: bool = False
@@ -159,10 +179,11 @@ class Call:
     def check_filtered(self, passages: Sequence[Passage]) -> None:
         """Refuse passages that did not come through `search`, and so past the filter."""
         searches = (trace for trace in self.trace.children if trace.kind == "search")
-        found = {(passage.id, passage.text) for trace in searches for passage in trace.ranked}
-        if any((passage.id, passage.text) not in found for passage in passages):
+        found = [passage for trace in searches for passage in trace.ranked]
+        if not all(any(p.id == f.id and p.text in f.text for f in found) for p in passages):
             raise DefinitionError(
-                f"'{self.trace.name}' has where=, so it must search with call.search(index, ...)."
+                f"'{self.trace.name}' has where=, so its passages must come from call.search(). "
+                "It may shorten their text, and no more."
             )
 
     # Sampling
@@ -192,9 +213,12 @@ class Call:
 
     def choose(self, winner: Sample) -> Any:
         """Give the winner's value. Only its rationale, passages and steps count from here on."""
+        self._winner = winner
         for sample in self._samples:
             sample.trace.discarded = sample.trace is not winner.trace
-        return winner.trace.finish(winner.value, winner.rationale)
+        if sum(sample.trace is winner.trace for sample in self._samples) > 1:  # One request.
+            winner.trace.finish(winner.value, winner.rationale)
+        return winner.value
 
     def _one_run(self, number: int) -> Sample | ParseError:
         trace = Trace(f"{self.trace.name}/sample{number + 1}", "strategy", self.inputs)
@@ -225,6 +249,7 @@ class Call:
 
     def ask(self, draft: Draft) -> Sample:
         """Send one request, such as `call.draft` with tools. It replaces any earlier one."""
+        self._refuse_above_search()
         self._samples += self._request(draft, 1)
         self.choose(self._samples[-1])
         return self._samples[-1]
@@ -244,18 +269,31 @@ class Call:
         hide: Names = None,
     ) -> list[float]:
         """The log-likelihood of each candidate as the step's result. `hide` leaves inputs out."""
-        if search := next((s for s in self._below.remaining if isinstance(s, BaseSearch)), None):
-            raise DefinitionError(
-                f"'{self.trace.name}' scores candidates, so it goes below {search.name}."
-            )
+        self._refuse_above_search()
         if self._scored:
             self._scored.discarded = True
         with tracing(self._below.body_trace(self.inputs)) as self._scored:
             model_call = ModelCall(self.step, self.draft, self._scored)
             return likelihood.score(model_call, list(candidates), method, normalize, as_names(hide))
 
+    def _refuse_above_search(self) -> None:
+        if search := next((s for s in self._below.remaining if isinstance(s, BaseSearch)), None):
+            raise DefinitionError(
+                f"'{self.trace.name}' goes straight to the model, so it goes below {search.name}."
+            )
+
     def finish(self, value: Any) -> Any:
         """Record what the strategy gave. If it scored candidates, that is the model's choice."""
         if self._scored:
             self._scored.finish(value)
+        # A strategy that returns one of the step's results has chosen it, even without `choose`.
+        kept = [sample for sample in self._samples if not sample.trace.discarded]
+        if not self._winner and (same := [each for each in kept if each.value is value]):
+            self.choose(same[0])
+        # Steps that ran after the winner, such as a critic, must not hide its rationale and votes.
+        winner = self._winner
+        if winner and winner.value is value and self.trace.children[-1] is not winner.trace:
+            run = Run(value, winner.trace)
+            self.trace.rationale = self.trace.rationale or run.rationale
+            self.trace.votes = self.trace.votes or run.votes
         return self.trace.finish(value, self.trace.rationale)

@@ -79,6 +79,8 @@ def build_draft(step: Step[..., Any], inputs: Mapping[str, Any]) -> Draft:
     )
     for strategy in step.editors:
         draft = strategy.edit(replace(draft, examples=getattr(strategy, "examples", None) or ()))
+        if not isinstance(draft, Draft):
+            raise DefinitionError(f"The edit of {strategy.name} must return a Draft.")
     demos = _in_prompt_order(step, draft, hidden)
     return replace(
         draft,
@@ -92,7 +94,7 @@ def _in_prompt_order(step: Step[..., Any], draft: Draft, hidden: list[str]) -> l
     """Fixed demonstrations go before neighbours, so that a server's prefix cache covers them."""
     traced = step.states[""].traced if "" in step.states else ()
     fixed, near = draft.demos, draft.neighbours
-    for example in traced:  # It shows more than the plain example that it came from.
+    for example in traced:  # With its rationale and passages, it replaces its plain example.
         fixed, near = (
             tuple(demo for demo in demos if not _same_case(demo, example.inputs))
             for demos in (fixed, near)

@@ -79,6 +79,7 @@ def fit(
     budget: Budget,
     step: str,
     tools: Sequence[Tool] = (),
+    may_estimate: bool = True,
 ) -> Fitted:
     """The longest prompt that leaves the budget's reserved tokens. `_drops` gives the order."""
     prompt, context = write(inputs, demos), lm.info.context
@@ -87,9 +88,13 @@ def fit(
     # An encoder-decoder's reply takes nothing from its context.
     most, needed = (0, 0) if lm.info.mode == "seq2seq" else (budget.most, budget.reserved)
     tools_text = json.dumps(list(map(asdict, tools)), ensure_ascii=False) if tools else ""
-    sure_room = context - _most_tokens(prompt, tools_text)
-    if sure_room >= max(needed, min(most, context * 3 // 4)):
-        return Fitted(prompt, min(most, sure_room) or budget.most, inputs, len(demos))
+    # Counting costs a request. It is spared where the prompt is sure to fit, and the reply's room
+    # is ample at two bytes a token. If a model refuses that estimate, the caller has it counted.
+    at_most = _most_tokens(prompt, tools_text)
+    ample = min(most, context * 3 // 4)
+    room = context - (at_most // 2 if may_estimate and context - at_most < ample else at_most)
+    if context - at_most >= needed and room >= ample:
+        return Fitted(prompt, min(most, room) or budget.most, inputs, len(demos))
     if (length := len(prompt.essential)) > _MOST_CHARACTERS_A_TOKEN * context:
         raise ContextOverflow(
             f"The inputs of step '{step}' have {length:,} characters, and the model takes "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from contextlib import closing
+from datetime import date, datetime, time
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from promptflow_icl.core.body import Predictor
@@ -64,7 +65,8 @@ def _as_arguments(step: Step[..., Any], data: Rows) -> list[Mapping[str, Any]]:
     required = [name for name in names if name not in step.declared.defaults] or names[:1]
     rows = list(rows_of(data))
     if is_frame(data):
-        rows = [{name: row[name] for name in names if name in row} for row in rows]
+        types = step.declared.types
+        rows = [{n: _as_declared(row[n], types[n]) for n in names if n in row} for row in rows]
     elif len(required) == 1:
         takes_text = unwrap(step.declared.types[required[0]])[0] in (str, Any)
         rows = [
@@ -79,8 +81,21 @@ def _as_arguments(step: Step[..., Any], data: Rows) -> list[Mapping[str, Any]]:
                 f"'{step.name}' has {len(required)} parameters, so map takes a dict for each row, "
                 f"and row {number} is a {type(row).__name__}."
             )
-        step.arguments((), row)
+        try:
+            step.arguments((), row)
+        except TypeError as error:
+            raise TypeError(f"{error}, in row {number}") from None
     return rows
+
+
+def _as_declared(cell: Any, annotation: Any) -> Any:
+    """pandas holds whole numbers with a gap as floats, and dates as their midnights."""
+    kind = unwrap(annotation)[0]
+    if kind is int and isinstance(cell, float) and cell.is_integer():
+        return int(cell)
+    if kind is date and isinstance(cell, datetime) and cell.time() == time():
+        return cell.date()
+    return cell
 
 
 def _call(step: Step[..., Any], row: Mapping[str, Any]) -> Any:

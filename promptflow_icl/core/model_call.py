@@ -13,7 +13,7 @@ from promptflow_icl.core.draft import Draft
 from promptflow_icl.core.fit import Budget, Fitted
 from promptflow_icl.core.json_tools import with_tool_calls
 from promptflow_icl.core.scope import Listener, current, model_for
-from promptflow_icl.core.sending import Sender
+from promptflow_icl.core.sending import TracedModel
 from promptflow_icl.core.threads import each
 from promptflow_icl.core.trace import Trace
 from promptflow_icl.errors import ContextOverflow, LMError, ParseError
@@ -41,22 +41,22 @@ class ModelCall:
     """The requests for one draft. Its exchanges with the model go into `trace`."""
 
     def __init__(self, step: Step[..., Any], draft: Draft, trace: Trace) -> None:
-        self.step, self.form, self.trace = step.predictor, step.predictor.form, trace
+        self.predictor, self.form, self.trace = step.predictor, step.predictor.form, trace
         self.inputs, self.demos = self.form.signature.prepared(draft.inputs), draft.demos
         self.draft = draft if self.inputs is draft.inputs else replace(draft, inputs=self.inputs)
-        self.lm = self._own_lm = model_for(self.step.lm)
+        self.lm = self._own_lm = model_for(self.predictor.lm)
         if intercept := current().intercept:
             self.lm = intercept(self.lm)
         if draft.tools or draft.turns:
             codec = self.form.reply_fields("chat")[0].codec
             self.lm = with_tool_calls(self.lm, answers_in_json=codec.schema is not None)
         provider = getattr(self._own_lm, "provider", None)
-        self._sender = Sender(self.lm, trace, Masker(self.inputs), provider)
+        self._model = TracedModel(self.lm, trace, Masker(self.inputs), provider)
         trace.source, trace.where, trace.turns = step, draft.where, draft.turns
 
     def sample(self, n: int = 1, listener: Listener | None = None) -> list[Reading]:
         """Up to n readable samples, and at least one. `listener` is told the result so far."""
-        attempt, retries, was_cut = self._first_attempt(n), self.step.retries, False
+        attempt, retries, was_cut = self._first_attempt(n), self.predictor.retries, False
         while True:
             attempt, fitted, readings = attempt.run(listener if self.draft.beams == 1 else None)
             readings = self._with_answers(attempt, fitted, readings)
@@ -64,7 +64,7 @@ class ModelCall:
                 if listener and listener.on_text and self.form.signature.streams_text:
                     listener.on_text(render.show(valid[0].value))
                 return valid
-            self._sender.forget_replies()
+            self._model.forget_replies()
             failed = readings[0]
             wants_room = failed.cut and not failed.completion.looped
             if wants_room and not was_cut:
@@ -75,7 +75,9 @@ class ModelCall:
             elif retries and not wants_room:
                 attempt, retries = _corrected(attempt, failed), retries - 1
             else:
-                raise self._parse_error(failed, fitted, 1 + was_cut + self.step.retries - retries)
+                raise self._parse_error(
+                    failed, fitted, 1 + was_cut + self.predictor.retries - retries
+                )
 
     def likelihoods(
         self,
@@ -92,17 +94,19 @@ class ModelCall:
         room = room if room < _ANSWER_TOKENS else self.lm.count_tokens(Prompt(longest)) + 4
         instructions = self.draft.instructions if inputs or form is self.form else ""
         draft = replace(self.draft, inputs=inputs, demos=tuple(demos), instructions=instructions)
-        known = _reusable.setdefault(self.step, {}) if reusable else {}
+        known = _reusable.setdefault(self.predictor, {}) if reusable else {}
 
         def score(fitted: Fitted) -> tuple[Completion, ...]:
             request = Request(prompt=fitted.prompt, candidates=tuple(candidates))
             if (scored := known.get(key := (self._own_lm, request))) is None:
                 if len(known) >= _MOST_REUSABLE:
                     known.clear()
-                scored = known[key] = self._sender.send(request, fitted)
+                scored = known[key] = self._model.send(request, fitted)
             return scored
 
-        attempt = Attempt(replace(self.step, form=form), draft, self._sender, Budget(room, room))
+        attempt = Attempt(
+            replace(self.predictor, form=form), draft, self._model, Budget(room, room)
+        )
         scored = attempt.refitting(score)
         if len(scored) != len(candidates) or not all(one.logprobs for one in scored):
             raise LMError(f"{self.lm.info.name} cannot score candidates. Use vLLM or an hf: model.")
@@ -110,15 +114,19 @@ class ModelCall:
 
     def _first_attempt(self, n: int) -> Attempt:
         info, temperature = self.lm.info, current().temperature
-        temperature = self.step.temperature if temperature is None else temperature
+        temperature = self.predictor.temperature if temperature is None else temperature
         # A thinking model's thought is its rationale, and its reply is the answer alone.
         draft = replace(self.draft, reason=False) if info.thinks else self.draft
-        budget = Budget.of(self.form, info, self.step.max_tokens, reason=draft.reason)
-        return Attempt(self.step, draft, self._sender, budget, n, temperature * (draft.beams == 1))
+        budget = Budget.of(self.form, info, self.predictor.max_tokens, reason=draft.reason)
+        return Attempt(
+            self.predictor, draft, self._model, budget, n, temperature * (draft.beams == 1)
+        )
 
     def _with_more_room(self, attempt: Attempt, fitted: Fitted, cut: Reading) -> Attempt:
         """The same request with more tokens. If there are no more, it asks for a shorter reply."""
-        roomier = replace(attempt, budget=attempt.budget.grown(self.lm.info, self.step.max_tokens))
+        roomier = replace(
+            attempt, budget=attempt.budget.grown(self.lm.info, self.predictor.max_tokens)
+        )
         return roomier if roomier.fit().max_tokens > fitted.max_tokens else _corrected(attempt, cut)
 
     def _with_answers(
@@ -129,11 +137,11 @@ class ModelCall:
             return readings
         fields = self.form.reply_fields(self.lm.info.mode)
         has_constraint = len(fields) > 1 or fields[0].codec.pattern or fields[0].codec.schema
-        is_last_hope = has_constraint and all(reading.fault for reading in readings)
+        none_is_valid = has_constraint and all(reading.fault for reading in readings)
 
         def lacks_answer(reading: Reading) -> bool:
             if reading.answer and not self.form.span:
-                return bool(is_last_hope and reading.rationale and not reading.is_rejected)
+                return bool(none_is_valid and reading.rationale and not reading.is_rejected)
             return bool(reading.answer or reading.rationale)
 
         lacking = {r.completion: r for r in readings if r.fault and not r.cut and lacks_answer(r)}
@@ -155,11 +163,11 @@ class ModelCall:
             turns = (Message("assistant", written), render.answer_request(form))
         else:
             turns = render.unfinished_reply(form, info.mode, first.rationale)
-        most = Budget.of(form, info, self.step.max_tokens, reason=False).most
+        most = Budget.of(form, info, self.predictor.max_tokens, reason=False).most
         ending = Attempt(
-            self.step,
+            self.predictor,
             replace(attempt.draft, tools=(), beams=1),
-            self._sender,
+            self._model,
             Budget(most, min(most, _ANSWER_TOKENS)),
             corrections=attempt.corrections,
             sends_stops=attempt.sends_stops,
@@ -179,10 +187,10 @@ class ModelCall:
     def _with_rationale(self, reading: Reading) -> Reading:
         thought = reading.completion.thought.strip() if self.draft.reason else ""
         rationale = reading.rationale or thought or None
-        return replace(reading, rationale=self._sender.masked(rationale)) if rationale else reading
+        return replace(reading, rationale=self._model.masked(rationale)) if rationale else reading
 
     def _parse_error(self, failed: Reading, fitted: Fitted, tries: int) -> ParseError:
-        masked = self._sender.masked
+        masked = self._model.masked
         written = masked(failed.answer or failed.completion.text.strip())[:QUOTED_CHARACTERS]
         wants_room = failed.cut and not failed.completion.looped
         advice = f" ({fitted.max_tokens}). Raise max_tokens= or set stop=" if wants_room else ""

@@ -61,7 +61,7 @@ class Scope(NamedTuple):
     called: dict[Any, None] | None = None
     # Where users' coroutines run.
     loop: asyncio.AbstractEventLoop | None = None
-    # The loops that wait for this call, since it was made on them without `await`.
+    # Event loops that a plain call, made without `await`, has blocked. No coroutine can run there.
     blocked_loops: tuple[asyncio.AbstractEventLoop, ...] = ()
     canceller: Canceller = Canceller()
     previewing: bool = False
@@ -71,7 +71,7 @@ class Scope(NamedTuple):
     # Set by evaluation and tuning.
     held_out: Example | None = None
     meters: tuple[Meter, ...] = ()
-    # Every model call uses `intercept(lm)` in place of its model.
+    # Wraps the model of every call. It is how a run records and replays replies.
     intercept: Callable[[LM], LM] | None = None
 
 

@@ -16,7 +16,7 @@ from promptflow_icl.types import LM, Completion, Prompt, Reply, Request, Usage
 
 
 @dataclass(frozen=True)
-class Sender:
+class TracedModel:
     lm: LM
     trace: Trace
     # Hides the call's secrets in all that is recorded or raised.

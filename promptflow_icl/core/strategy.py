@@ -42,7 +42,7 @@ class SearchStrategy(Protocol):
 
     @overload
     def __call__(self, step: Step[Concatenate[list[Passage], P], R], /) -> Step[P, R]: ...
-    # For a method. Were this a Step too, mypy would never get past the overload above.
+    # For a method. It is typed as a Callable, since mypy takes two Step overloads for one.
     @overload
     def __call__(
         self, step: Callable[Concatenate[Owner, list[Passage], P], R], /
@@ -118,7 +118,8 @@ class AnyStrategy:
     def _decorate(self, step: Any) -> Any:
         if not hasattr(step, "with_strategy"):
             raise DefinitionError(
-                f"{self.name} decorates a step. Put @icl.step or @icl.program below it."
+                f"{self.name} decorates a step. Write it with parentheses, as @{self.name}(...), "
+                "and put @icl.step or @icl.program below it."
             )
         return step.with_strategy(self)
 

@@ -12,8 +12,9 @@ from promptflow_icl.template.context import ValidationContext
 from promptflow_icl.types import Passage
 
 _NUMBERS = r"\d{1,9}(?: ?[-–,;] ?\d{1,9}){0,50}"
-# Code comes first, so that the index in `rows[0]` is passed over.
-_CODE = r"(?s:```.*?(?:```|\Z))|`[^`\n]*+`"
+# Code comes first, so that a subscript is passed over: in backticks, as rows[0], or after a name
+# such as sys.argv or my_list.
+_CODE = r"(?s:```.*?(?:```|\Z))|`[^`\n]*+`|(?<=\w)\[0\]|[^\W\d][._][^\W\d]\w{1,40}+(?:\[\d+\])+"
 _MARKER = re.compile(rf"{_CODE}| ?\[\^?(?P<numbers>{_NUMBERS})\]")
 _FOOTNOTES = re.compile(rf"{_CODE}|(?<![\w\])])(?P<footnotes>(?:\[{_NUMBERS}\])+)")
 

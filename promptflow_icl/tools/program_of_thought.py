@@ -3,8 +3,12 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, is_dataclass
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from typing import Any, ClassVar
+
+from pydantic import BaseModel
 
 from promptflow_icl.checks import check_count, explain
 from promptflow_icl.core.call import Call
@@ -63,7 +67,7 @@ class program_of_thought(BaseStrategy):
         return "chain_of_thought", "few_shot", "knn_demos", "beam_search"
 
     def around(self, call: Call) -> Any:
-        variables = plain(call.draft.inputs)
+        variables = {name: _variable(value) for name, value in call.draft.inputs.items()}
         task, code, problem = _task(call, variables), "", ""
         for _ in range(call.step.predictor.retries + 1):
             with using(call.lm):
@@ -79,6 +83,21 @@ class program_of_thought(BaseStrategy):
                 call.trace.rationale = code
                 return value
         raise ParseError(f"The code for step '{call.step.name}' failed: {problem}")
+
+
+def _variable(value: Any) -> Any:
+    """Numbers and dates keep their types: as text, a price times 3 would be written three times."""
+    if type(value) in (Decimal, date, datetime, time, timedelta):
+        return value
+    if type(value) in (list, tuple):
+        return type(value)(map(_variable, value))
+    if isinstance(value, BaseModel) or (is_dataclass(value) and not isinstance(value, type)):
+        shown = plain(value)  # It leaves out what no prompt may show.
+        if isinstance(shown, dict):
+            return {key: _variable(getattr(value, key, part)) for key, part in shown.items()}
+    if isinstance(value, dict):
+        return {_variable(key): _variable(part) for key, part in value.items()}
+    return plain(value)
 
 
 def _task(call: Call, variables: dict[str, Any]) -> str:

@@ -63,3 +63,24 @@ def test_a_short_prompt_is_not_tokenized():
         assert not counted
         read.prompt(CONTEXT, "é" * 2000)
     assert len(counted) == 1
+
+
+def test_a_prompt_that_surely_fits_is_counted_only_if_its_room_is_refused():
+    class Strict(FakeLM):
+        counted = 0
+
+        def count_tokens(self, prompt):
+            self.counted += 1
+            return len(str(prompt))
+
+        def submit(self, request, on_text=None):
+            if self.counted == 0:
+                raise icl.ContextOverflow("No room for so long a reply.")
+            return super().submit(request, on_text)
+
+    @icl.step
+    def digits(text: str) -> str: ...
+
+    with icl.using(lm := Strict("ok", context=8192)):
+        assert digits("7" * 6000) == "ok"
+    assert lm.requests[0].max_tokens == 8192 - len(lm.prompts[0])

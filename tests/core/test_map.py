@@ -1,3 +1,5 @@
+from datetime import date
+
 import pandas as pd
 import polars as pl
 import pytest
@@ -60,3 +62,13 @@ def test_rows_that_do_not_fit_are_refused_before_any_call(step, rows, message):
 def test_an_error_that_ends_the_run_is_raised_even_with_return_exceptions():
     with icl.using(FakeLM(icl.LMUnavailable("gone"))), pytest.raises(icl.LMUnavailable):
         returning(int).map(["a", "b"], return_exceptions=True)
+
+
+def test_cells_that_pandas_widened_are_shown_as_their_parameters_types():
+    @icl.step
+    def late(order: int | None, day: date) -> str: ...
+
+    rows = pd.DataFrame({"order": [1234, None], "day": pd.to_datetime(["2020-01-01"] * 2)})
+    with icl.using(lm := FakeLM("no")):
+        late.map(rows, concurrency=1)
+    assert "Order: 1234\nDay: 2020-01-01\n" in lm.prompts[0]

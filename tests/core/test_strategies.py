@@ -86,3 +86,51 @@ def test_a_renamed_step_does_not_lose_its_state_in_silence(tmp_path):
         pipeline(renamed, steps=[renamed]).load(path)
     with pytest.warns(UserWarning, match="name='ask'"):
         run(pipeline(renamed).load(path), "x")
+
+
+def first_of_two(call):
+    first = call.proceed()
+    call.proceed()
+    return first
+
+
+@pytest.mark.parametrize(
+    ("around", "value"), [(first_of_two, "Ann"), (lambda call: call.sample(2)[1].value, "Bob")]
+)
+def test_the_result_that_a_strategy_returns_is_the_one_explained_and_learned(around, value):
+    step = icl.wrapping("pick", around)(icl.chain_of_thought()(ask))
+    with icl.using(FakeLM(["For Ann.\nAnswer: Ann", "For Bob.\nAnswer: Bob"] * 2)):
+        assert step.run("Who?").rationale == f"For {value}."
+        learned = icl.bootstrap(step, [icl.Example({"question": "Who?"}, value)]).learned()
+    assert [demo.output for demo in learned[""].traced] == [value]
+
+
+def test_a_critic_hides_no_vote_and_a_discarded_draft_is_no_demonstration():
+    critic = ask.named("critic")
+
+    def revise(call):
+        draft = call.proceed()
+        if (better := critic(draft)) == "Fine":
+            return draft
+        call.discard()
+        return better
+
+    step = icl.wrapping("revise", revise, steps=[critic])(icl.self_consistency(2)(ask))
+    assert run(step, ["Ann", "Ann", "Fine"])[0].votes == {"Ann": 2}
+    with icl.using(FakeLM(["Ann", "Ann", "Bob"])):
+        learned = icl.bootstrap(step, [icl.Example({"question": "Who?"}, "Bob")]).learned()
+    assert [demo.output for state in learned.values() for demo in state.traced] == ["Bob"]
+
+
+def test_a_strategy_cannot_go_to_the_model_past_a_search():
+    step = icl.wrapping("direct", lambda call: call.ask(call.draft))(icl.retrieve(films())(answer))
+    with pytest.raises(icl.DefinitionError, match="goes below retrieve"):
+        run(step, "x")
+
+
+def test_a_search_goes_by_the_default_of_an_argument_that_it_names():
+    @icl.retrieve(films(), on=["question", "topic"])
+    @icl.step
+    def about(context: list[icl.Passage], question: str, topic: str = "films") -> str: ...
+
+    assert run(about, "x", "Alien?")[0].trace.children[0].queries == ["Alien?\nfilms"]

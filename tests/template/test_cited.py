@@ -93,3 +93,9 @@ def test_in_a_record_the_model_writes_only_the_text():
 def test_a_step_with_no_passages_cannot_cite():
     with pytest.raises(icl.DefinitionError, match=r"needs a list\[icl.Passage\]"):
         returning(icl.Cited)
+
+
+def test_a_subscript_is_no_citation_even_without_backticks():
+    cited = icl.Cited.of("Read sys.argv[1], rows[0] or my_list[3] for days[2].", PASSAGES)
+    assert numbers(cited) == [2]
+    assert cited.without_markers == "Read sys.argv[1], rows[0] or my_list[3] for days."

@@ -1,4 +1,8 @@
+from datetime import date
+from decimal import Decimal
+
 import pytest
+from pydantic import BaseModel
 
 import promptflow_icl as icl
 from promptflow_icl.testing import FakeLM
@@ -57,3 +61,17 @@ def test_a_sample_that_crashes_loses_only_its_vote():
 
 def test_the_steps_own_model_writes_the_code():
     assert icl.program_of_thought()(returning(int, lm=FakeLM("answer = 5")))("Five?") == 5
+
+
+def test_numbers_and_dates_reach_the_code_with_their_types():
+    class Loan(BaseModel):
+        rates: list[Decimal]
+        due: date
+
+    @icl.program_of_thought()
+    @icl.step
+    def fine(loan: Loan, today: date) -> Decimal: ...
+
+    code = "answer = loan['rates'][0] * (today - loan['due']).days"
+    loan = Loan(rates=[Decimal(15)], due=date(2030, 1, 1))
+    assert run(fine, code, loan, date(2030, 1, 4))[0].value == 45
