@@ -36,7 +36,7 @@ def versions(changelog: Path, folder: Path) -> None:
 def slip(word: str, chance: random.Random) -> str:
     """A letter is dropped, added, changed, or swapped with the next."""
     at, letter = chance.randrange(len(word) - 1), chance.choice(string.ascii_lowercase)
-    first, second = word[at : at + 2]
+    first, second = word[at], word[at + 1]
     two = chance.choice([second, letter + first + second, letter + second, second + first])
     return word[:at] + two + word[at + 2 :]
 

@@ -39,7 +39,7 @@ def sections_of(pages: list[Page], *, hyphenates: bool = True) -> list[Section]:
     running = _running_lines(pages, body[0])
     laid_out = [_blocks(part for part in page.content if part not in running) for page in pages]
     styles = {style for blocks in laid_out for b in blocks if (style := _heading_style(b, body))}
-    levels = {style: min(n, 6) for n, style in enumerate(sorted(styles, reverse=True), 1)}
+    levels: dict[object, int] = {s: min(n, 6) for n, s in enumerate(sorted(styles)[::-1], 1)}
     words = {word for line in every_line for word in re.findall(r"\w[\w-]*", line.text.lower())}
     broken = re.findall(r"(\b\w+)-\n(\w+)", "\n".join(line.text for line in every_line).lower())
     if not hyphenates and words.isdisjoint(map("".join, broken)):

@@ -69,7 +69,8 @@ def _scored(
     lists: list[tuple[float, PostingList]], norms: Any, mask: Any, k: int
 ) -> tuple[Any, Any]:
     """Positions that include the k best, with their scores. The lists come rarest first."""
-    scores, candidates = np.zeros(len(norms), np.float32), None
+    scores = np.zeros(len(norms), np.float32)
+    candidates: Any = None
     most_to_come = sum(weight for weight, _ in lists)
     if mask is not None and np.count_nonzero(mask) < _LONG_LIST < len(mask):
         candidates = np.flatnonzero(mask).astype(np.uint32)

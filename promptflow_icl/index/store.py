@@ -14,7 +14,8 @@ from promptflow_icl.types import Passage
 
 _LINES, _TABLE = "passages.jsonl", "passages.bin"
 # `text` hashes what is embedded, so it is the key of the passage's vector.
-_ENTRY = np.dtype([(name, "<u8") for name in ("end", "checksum", "text", "source")])
+_COLUMNS = "end", "checksum", "text", "source"
+_ENTRY = np.dtype([(name, "<u8") for name in _COLUMNS])
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
@@ -65,7 +66,7 @@ class StoreWriter:
         self._entries, self._end = array("Q"), 0
 
     def __len__(self) -> int:
-        return len(self._entries) // len(_ENTRY)
+        return len(self._entries) // len(_COLUMNS)
 
     def add(self, line: bytes, passage: Passage) -> None:
         keys = (hash64(text.encode(errors="replace")) for text in (str(passage), passage.source))
@@ -79,8 +80,8 @@ class StoreWriter:
         self._entries.extend((self._end, *hashes))
 
     def truncate(self, count: int) -> None:
-        del self._entries[count * len(_ENTRY) :]
-        self._end = self._file.seek(self._entries[-len(_ENTRY)] if count else 0)
+        del self._entries[count * len(_COLUMNS) :]
+        self._end = self._file.seek(self._entries[-len(_COLUMNS)] if count else 0)
         self._file.truncate()
 
     def close(self) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate, chain, pairwise, repeat
 from typing import TypeAlias
 
@@ -63,7 +63,7 @@ def _under_group_names(rows: list[Row]) -> Row | None:
     has_gaps |= width(groups) + 1 < width(names) and any(map(is_number, values))
     if not (has_gaps and 2 * filled <= width(names) + 1 and all(names[1:]) and are_names(names)):
         return None
-    above = accumulate(chain(groups, repeat("")), lambda group, cell: cell or group)
+    above: Iterable[str] = accumulate(chain(groups, repeat("")), lambda group, cell: cell or group)
     # "Q1" under both "2025" and "2026" needs its group.
     repeats = Counter(names)
     pairs = zip(names, above, strict=False)
