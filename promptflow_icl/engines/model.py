@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import transformers
+from huggingface_hub import try_to_load_from_cache
 
 from promptflow_icl.engines.hardware import accelerate, asked_precision, weights_dtype
 from promptflow_icl.engines.network import Network
@@ -71,8 +72,8 @@ def _open(name: str, dtype: _DtypeFor) -> tuple[Any, Any, str]:
     if folder.is_dir():
         return tokenizer, module, files + base_version
     module.name_or_path = name  # An adapter records this, and not a folder in the hub's cache.
-    config = transformers.utils.cached_file(name, "config.json", local_files_only=True)
-    return tokenizer, module, Path(config).parent.name
+    config = try_to_load_from_cache(name, "config.json")  # It lies in a folder named by its commit.
+    return tokenizer, module, Path(str(config)).parent.name
 
 
 def _read_adapted(dtype: _DtypeFor, folder: str, **_: bool) -> tuple[Any, Any, str]:
