@@ -6,12 +6,12 @@ Each serves SmolLM2-135M-Instruct. It is shown how to copy a value, which even i
 import enum
 import json
 import os
+import shutil
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Annotated, Literal
 
-import httpx
 import pytest
 from pydantic import BaseModel
 
@@ -191,40 +191,34 @@ def capital(question: str) -> str: ...
 
 
 @pytest.fixture
-def second(server, tmp_path):
-    """Another model on the server, with its context and its answer to any question on France."""
+def two_models(server, tmp_path):
+    """A URL, its model other than "second", and the context and answer that tell "second" apart."""
     if server.provider != "vllm":
-        yield "second", 512, "Paris"
+        yield server.url, "first", 512, "Paris"
         return
+    if not shutil.which("vllm"):
+        pytest.skip("vllm is not on PATH")
     train = [icl.Example(example.inputs, "Zanzibar") for example in CAPITALS]
     options = {"student": MODEL, "teacher": FakeLM("Zanzibar"), "epochs": 8, "learning_rate": 2e-3}
     adapter = icl.distill(returning(str), train, out=tmp_path / "student", **options).adapter
-    with httpx.Client(base_url=f"{server.url}/v1", trust_env=False, timeout=120) as vllm:
-        named = {"lora_name": "second"}
-        loading = vllm.post("load_lora_adapter", json=named | {"lora_path": str(adapter)})
-        if loading.status_code == 404:
-            pytest.skip("this vLLM does not load adapters while it runs")
-        loading.raise_for_status()
-        yield "second", 4096, "Zanzibar"
-        vllm.post("unload_lora_adapter", json=named).raise_for_status()
+    flags = ["--max-model-len", "256", "--enable-lora", "--lora-modules", f"second={adapter}"]
+    with icl.connect(f"vllm:{MODEL}", flags=flags) as launched:
+        yield launched._endpoint.url, MODEL, 256, "Zanzibar"
 
 
-def test_a_command_reaches_each_of_two_models(server, second, command, tmp_path):
+def test_a_command_reaches_each_of_two_models(two_models, command, tmp_path):
     """On vLLM, the second is an adapter from `distill`."""
-    name, context, answer = second
+    url, first, context, answer = two_models
     (tmp_path / "program.py").write_text(PROGRAM)
     (tmp_path / "rows.csv").write_text(f"question,output\n{FRANCE},{answer}\n")
     evaluate = command("eval", "program.py:capital", "--data", "rows.csv", "--json", "--lm")
 
-    assert evaluate(server.url) != 0
+    assert evaluate(url) != 0
     assert "Choose one with" in " ".join(evaluate.err.split())
-    assert evaluate(f"{server.url}#third") != 0
-    assert name in evaluate.err
-    for spec, word in [(f"{server.url}#{name}", answer), (server.spec, "Paris")]:
-        assert evaluate(spec, "--out", tmp_path / str(len(spec))) == 0
-        assert (
-            word
-            in json.loads((tmp_path / str(len(spec)) / "records.jsonl").read_text())["prediction"]
-        )
-    with icl.connect(f"{server.url}#{name}") as other:
-        assert (other.info.context, other.identity != server.lm.identity) == (context, True)
+    assert evaluate(f"{url}#third") != 0
+    assert "second" in evaluate.err
+    for name, word, out in [(first, "Paris", "a"), ("second", answer, "b")]:
+        assert evaluate(f"{url}#{name}", "--out", out) == 0
+        assert word in json.loads((tmp_path / out / "records.jsonl").read_text())["prediction"]
+    with icl.connect(f"{url}#{first}") as one, icl.connect(f"{url}#second") as other:
+        assert (other.info.context, other.identity != one.identity) == (context, True)
