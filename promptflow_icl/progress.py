@@ -4,7 +4,7 @@ import functools
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -34,9 +34,11 @@ def progress(
     advance = functools.partial(bar.advance, bar.add_task(description, total=total, completed=done))
     if show and console.is_jupyter:
         yield from _in_notebook(bar, advance)
-    else:
-        with bar if show and console.is_terminal else nullcontext():
+    elif show and console.is_terminal:
+        with bar:
             yield advance
+    else:
+        yield lambda steps: None
 
 
 def announce(text: str) -> None:

@@ -93,29 +93,18 @@ class Endpoint:
             # Waiting behind calls that succeed is free, or a long map would time out its own
             # rows. Waiting behind a hung server counts, so the whole queue ends on time.
             sent, since = time.monotonic(), max(asked, self._last_success)
-            timer: asyncio.TimerHandle
-
-            def check_deadline() -> None:
-                nonlocal timer
-                left = max(since, self._left_queue(sent)) + self._timeout - time.monotonic()
-                if left > 0:
-                    timer = asyncio.get_running_loop().call_later(left, check_deadline)
-                else:
-                    deadline.reschedule(0)
-
-            left = since + self._timeout - sent
-            timer = asyncio.get_running_loop().call_later(left, check_deadline)
+            deadline = _Deadline(self, sent, since, since + self._timeout - sent)
             try:
-                async with asyncio.timeout(None) as deadline:
+                async with deadline.timeout:
                     result = await self._with_retries(path, body, read)
             except TimeoutError:
-                if not deadline.expired():
+                if not deadline.timeout.expired():
                     raise
                 problem = f"timed out: no full reply within the deadline of {self._timeout:g} s"
                 advice = "If it is only slow, raise timeout= or --timeout"
                 raise self._failure("", f"{problem}. {advice}") from None
             finally:
-                timer.cancel()
+                deadline.timer.cancel()
             self._last_success = time.monotonic()
             if queue:
                 self._answered.append((sent, self._last_success))
@@ -143,11 +132,12 @@ class Endpoint:
         self._release = weakref.finalize(self, holder.cancel)
         self._release.atexit = False  # The loop cancels all its tasks then.
 
-    def _left_queue(self, sent: float) -> float:
-        """When the server last answered a request that it could have queued ahead of this one."""
+    def seconds_left(self, sent: float, since: float) -> float:
+        """A request's time starts anew when the server answers one that was queued ahead of it."""
         # Requests that are sent together arrive in any order.
         latest = sent + min(1.0, self._timeout / 4)
-        return max((end for start, end in self._answered if start <= latest), default=-math.inf)
+        ahead = (end for start, end in self._answered if start <= latest)
+        return max(since, *ahead, -math.inf) + self._timeout - time.monotonic()
 
     async def _with_retries(
         self, path: str, body: Body, read: Callable[[httpx.Response], Awaitable[T]]
@@ -228,6 +218,21 @@ class Endpoint:
             f"{message} Check the address, or start a server: `vllm serve MODEL`, `ollama serve` "
             "or `llama-server -m FILE`. The spec vllm:MODEL starts one, and hf:MODEL needs none."
         )
+
+
+class _Deadline:
+    """Ends `timeout` once the endpoint has no time left for the request."""
+
+    def __init__(self, endpoint: Endpoint, sent: float, since: float, seconds: float) -> None:
+        self._endpoint, self._sent, self._since = endpoint, sent, since
+        self.timeout = asyncio.timeout(None)
+        self.timer = asyncio.get_running_loop().call_later(seconds, self._check)
+
+    def _check(self) -> None:
+        if (left := self._endpoint.seconds_left(self._sent, self._since)) > 0:
+            self.timer = asyncio.get_running_loop().call_later(left, self._check)
+        else:
+            self.timeout.reschedule(0)
 
 
 def _never_connected(error: Exception) -> bool:

@@ -14,7 +14,12 @@ def chat_arguments(prompt: Prompt, escape: Callable[[str], str], system: bool) -
     if not system and turns[0].role == "system":
         joined = turns[: 2 if turns[1:] and turns[1].role == "user" else 1]
         turns[: len(joined)] = [Message("user", "\n\n".join(turn.content for turn in joined))]
-    messages = [message for turn in turns for message in _messages(turn, escape)]
+    messages: list[dict[str, Any]] = []
+    for turn in turns:
+        if turn.parts:
+            messages += _messages(turn, escape)
+        else:
+            messages.append({"role": turn.role, "content": escape(turn.content)})
     if not is_continued(prompt):
         return {"messages": messages}
     goes_on = not prompt.closed
@@ -22,7 +27,7 @@ def chat_arguments(prompt: Prompt, escape: Callable[[str], str], system: bool) -
 
 
 def _messages(turn: Message, escape: Callable[[str], str]) -> list[dict[str, Any]]:
-    """A turn in the OpenAI format. Earlier thoughts are left out, as models are trained."""
+    """A turn with parts, in the OpenAI format. Earlier thoughts are left out, as models are trained."""
     message: dict[str, Any] = {"role": turn.role, "content": escape(turn.content)}
     results = []
     for part in turn.parts:

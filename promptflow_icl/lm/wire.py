@@ -56,7 +56,7 @@ def escape(text: str) -> str:
     """Break each special token with an invisible character, which REJOINED takes out again."""
     if "<" in text or "[" in text:  # Far quicker than the pattern.
         text = _SPECIAL.sub(lambda found: found[0][0] + _JOINER + found[0][1:], text)
-    return encodable(text)
+    return text if text.isascii() else encodable(text)
 
 
 def prompt_fields(
