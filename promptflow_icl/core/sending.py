@@ -50,7 +50,7 @@ class TracedModel:
                 model=self.lm.info.name,
                 provider=self.provider,
                 started=time.time() - seconds,
-                error=error and f"{type(error).__name__}: {error}",
+                error=f"{type(error).__name__}: {error}" if error else None,
             )
             self.trace.exchanges.append(exchange)
             for meter in scope.meters:
