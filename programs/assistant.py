@@ -1,5 +1,6 @@
 """A QA assistant over your documents, scored on your own questions."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -15,6 +16,7 @@ CONVERSATION = [
     "What is the currency of Peru?",  # A new topic.
     "Who directed Alien 3?",  # A near miss.
 ]
+METRICS: list[Callable[..., float]] = [icl.answer_match, icl.cites_source]
 
 
 @dataclass(frozen=True)
@@ -54,12 +56,11 @@ def main(flags: Flags) -> None:
 
     data = flags.data or runner.bundled("programs/samples/assistant.csv")
     questions = icl.load_examples(data, ask, limit=flags.limit, seed=flags.seed)
-    metrics = [icl.answer_match, icl.cites_source]
     # With no model named, it answers in the documents' own sentences.
     with flags.model() if flags.lm else icl.using(seed=flags.seed):
         if not (flags.data or flags.json):
             converse(ask)
-        result = icl.evaluate(ask, questions, metrics, out=flags.out, concurrency=flags.at_once)
+        result = icl.evaluate(ask, questions, METRICS, out=flags.out, concurrency=flags.at_once)
     flags.report({"assistant": result})
 
 

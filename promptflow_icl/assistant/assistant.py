@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from types import EllipsisType
+from typing import Any, cast
 
 from promptflow_icl.answer import MAX_QUESTION, Answer
 from promptflow_icl.assistant import conversation, follow_ups, steps
@@ -16,6 +17,7 @@ from promptflow_icl.assistant.saved import AskStep
 from promptflow_icl.assistant.small_talk import kind_of_small_talk, reply_to
 from promptflow_icl.assistant.statements import closest_quote
 from promptflow_icl.assistant.verification import VerifiedReply, Verifier, is_supported
+from promptflow_icl.core.body import Program
 from promptflow_icl.core.scope import within
 from promptflow_icl.core.step import Step
 from promptflow_icl.core.strategy import SearchStrategy
@@ -89,20 +91,15 @@ class Assistant:
         self.rewrite, self.read, self.verify = rewrite, read, verify
         # A multihop search's later passages score low against the question, and are needed.
         self._far_below = math.inf if search else _FAR_BELOW
+        # Its inner steps depend on the arguments, so each assistant has an `ask` of its own.
+        inner: list[Step[..., Any]] = [self.search, rewrite or steps.rewrite, steps.reword]
+        inner += [read or steps.read, verify if isinstance(verify, Step) else steps.supports]
+        body = Program(cast(Program, self.ask.body).function, tuple(inner))
+        own = AskStep("ask", self.ask.declared, body)
+        vars(self).update(ask=own, __call__=own)
 
-    @property
-    def ask(self) -> Step[..., Answer]:
-        """Answer a question from the documents. System messages in `history` are instructions."""
-        inner = [self.search, self.rewrite or steps.rewrite, steps.reword, self.read or steps.read]
-        inner.append(self.verify if isinstance(self.verify, Step) else steps.supports)
-        method = program(type(self)._ask, steps=inner).__get__(self, type(self))
-        return AskStep("ask", method.declared, method.body)
-
-    @property
-    def __call__(self) -> Step[..., Answer]:
-        return self.ask
-
-    def _ask(self, question: str, history: Sequence[Message | Mapping[str, str]] = ()) -> Answer:
+    @program
+    def ask(self, question: str, history: Sequence[Message | Mapping[str, str]] = ()) -> Answer:
         """Answer a question from the documents. System messages in `history` are instructions."""
         if not isinstance(question, str) or not question.strip():
             raise DataError("The question is empty.")
@@ -117,6 +114,8 @@ class Assistant:
             answer = self._answer(found, f"{self.instruction}\n{instruction}".strip())
         say(answer.text)
         return answer
+
+    __call__ = ask
 
     def load_models(self) -> None:
         """Load the small models now, so that the first question does not wait for them."""

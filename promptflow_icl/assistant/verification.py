@@ -1,6 +1,6 @@
 """Checks a model's reply against the passages, a statement at a time, as it is written."""
 
-import functools
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -29,6 +29,8 @@ _CLAIMS = {
     "The shop is open from 9.": True,
     "The zoo opens at 10.": False,
 }
+# By the model's id, as a user's own class need not be hashable.
+_passed: dict[int, bool] = {}
 
 
 def is_supported(premise: str, hypothesis: str) -> bool:
@@ -53,12 +55,15 @@ def is_entailed_by_a_sentence(premise: str, hypothesis: str) -> bool:
     return any(is_entailed(sentence, hypothesis) for sentence in holding[:_MOST_SENTENCES])
 
 
-@functools.lru_cache(4)
 def _can_verify(lm: LM) -> bool:
     """Whether the model gets a few plain cases right. The requests belong to no user's call."""
-    with suppress(ParseError), within(trace=None, intercept=None, states={}, meters=()):
-        return all(steps.supports(_PROBE, claim) is right for claim, right in _CLAIMS.items())
-    return False
+    if id(lm) not in _passed:
+        passed = False
+        with suppress(ParseError), within(trace=None, intercept=None, states={}, meters=()):
+            passed = all(steps.supports(_PROBE, text) is right for text, right in _CLAIMS.items())
+        _passed[id(lm)] = passed
+        weakref.finalize(lm, _passed.pop, id(lm), None)
+    return _passed[id(lm)]
 
 
 class VerifiedReply:
@@ -139,7 +144,9 @@ class VerifiedReply:
         best, *others = sorted(shared, key=lambda p: -len(shared[p]) - _LEAD * (p.text in marked))
         # A sentence may join two passages.
         joined = [p for p in others if len(shared[p] - shared[best]) > 1][:1]
-        return [[best, *joined], *([p] for p in others[:_RUNNERS_UP] if p not in joined)]
+        # Each costs a request, and a model that has made one thing up gets no such favour.
+        runners_up = [] if self._dropped else others[:_RUNNERS_UP]
+        return [[best, *joined], *([p] for p in runners_up if p not in joined)]
 
     def _is_supported(self, statement: Statement, sources: Sequence[Passage]) -> bool:
         if not self._verify:
