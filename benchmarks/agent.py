@@ -91,7 +91,7 @@ def main() -> None:
     examples = [icl.Example({"question": q}, answer) for q, answer in QUESTIONS.items()]
     with icl.using(icl.connect(flags.lm, timeout=1800)):
         result = icl.evaluate(
-            shop, examples[: flags.limit], holds_answer, out=flags.out, concurrency=1
+            shop, examples[: flags.limit], holds_answer, out=flags.out, concurrency=2
         )
     rich.print(result)
 

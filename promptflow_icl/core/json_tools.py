@@ -30,16 +30,18 @@ from promptflow_icl.types import (
 
 _PLAN_TOKENS = 160
 _PLAN = (
-    "Plan the tool calls that this needs, in order, one a line. "
+    "Plan the fewest tool calls that this needs, in order, one a line. "
     "Use names for results that you do not have yet."
 )
-_EXAMPLE_PLAN = (
+_EXAMPLE_PLANS = (
     Message(
         "user",
         "With other tools, get_employee(name) and get_phone(name): "
         f"What is the phone number of Ana's manager?\n\n{_PLAN}",
     ),
     Message("assistant", '1. manager = get_employee("Ana").manager\n2. phone = get_phone(manager)'),
+    Message("user", f"With those same tools: In which office does Raj work?\n\n{_PLAN}"),
+    Message("assistant", '1. office = get_employee("Raj").office'),
 )
 _FIRST_STEP = 'Carry out step 1, as {"tool": NAME, "arguments": {...}}.'
 # Told only to go on, a small model never stops. Told only to answer, it stops after one call.
@@ -158,7 +160,7 @@ def _with_tools_listed(turns: Sequence[Message], tools: Sequence[Tool]) -> tuple
     system, *rest = turns if turns[0].role == "system" else (Message("system", ""), *turns)
     listed = "\n".join(f"- {_signature(tool)}: {tool.description}" for tool in tools)
     opening = Message("system", f"{system.content}\n\nYou have these tools:\n{listed}".lstrip())
-    return (opening, *_EXAMPLE_PLAN, *rest)
+    return (opening, *_EXAMPLE_PLANS, *rest)
 
 
 def _signature(tool: Tool) -> str:

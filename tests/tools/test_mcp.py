@@ -11,7 +11,7 @@ import pytest
 
 import promptflow_icl as icl
 from promptflow_icl.testing import FakeLM
-from tests.helpers import ask
+from tests.helpers import ask, returning
 from tests.tools.test_react import calling, results
 
 SERVER = """
@@ -70,3 +70,21 @@ def test_a_plain_call_on_the_sessions_loop_is_an_error_and_no_deadlock(url):
 
     with icl.using(FakeLM(calling("in_stock", item="bolt"))):
         asyncio.run(main())
+
+
+@pytest.mark.slow
+def test_a_model_on_real_vllm_calls_a_servers_tool(url, vllm_url):
+    question = "How many of the item 'bolt' are in stock?"
+
+    async def main():
+        async with mcp.Client(url) as client:
+            count = returning(int, max_tokens=48)
+            agent = icl.react(await icl.mcp_tools(client), max_turns=2)(count)
+            try:
+                return (await agent.arun(question)).trace
+            except icl.ParseError as error:  # A model this small may never come to an answer.
+                return error.trace
+
+    with icl.using(vllm_url):
+        trace = asyncio.run(main())
+    assert next(node for node in trace.walk() if node.kind == "tool").name.endswith("/in_stock")
