@@ -142,8 +142,9 @@ class VerifiedReply:
         """
         shared = {p: set(words).intersection(terms(str(p))) for p in self._passages}
         best, *others = sorted(shared, key=lambda p: -len(shared[p]) - _LEAD * (p.text in marked))
-        # A sentence may join two passages.
-        joined = [p for p in others if len(shared[p] - shared[best]) > 1][:1]
+        # A sentence may join two passages, but a few common words are no sign of that.
+        chance = max(1, len(set(words)) / 4)
+        joined = [p for p in others if len(shared[p] - shared[best]) > chance][:1]
         # Each costs a request, and a model that has made one thing up gets no such favour.
         runners_up = [] if self._dropped else others[:_RUNNERS_UP]
         return [[best, *joined], *([p] for p in runners_up if p not in joined)]

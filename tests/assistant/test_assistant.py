@@ -79,6 +79,18 @@ def test_a_statement_that_fails_on_the_marked_passage_is_tried_on_others():
     assert [cited.source for cited in answer.citations] == ["Scott.md"]
 
 
+@pytest.mark.parametrize(
+    ("reply", "sources"),
+    [
+        ("Scott, born in South Shields, directed Alien in 1979.", {"Alien.md", "Scott.md"}),
+        ("He studied Alien, a 1979 film shot in England, directed by Ridley Scott.", {"Alien.md"}),
+    ],
+)
+def test_a_sentence_cites_a_second_passage_only_if_much_of_it_is_from_there(reply, sources):
+    answer, _ = asked("Who directed Alien, and was he born?", reply)
+    assert {cited.source for cited in answer.citations} == sources
+
+
 def test_an_answer_cites_each_passage_that_it_draws_on():
     reply = "Ridley Scott directed Alien [1]. He was born in South Shields [2]."
     answer, _ = asked("Who directed Alien, and was he born?", reply)
