@@ -188,6 +188,7 @@ def plot(rows: list[Row], model: str, path: Path) -> None:
     gains.set_xlabel("Paired gain in points, with its 95% interval")
     costs.set_xlabel("Tokens for each example")
     costs.margins(x=0.15)
+    costs.locator_params("x", nbins=3)
     for axes in gains, costs:
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower right", ncols=2, frameon=False)
