@@ -3,6 +3,8 @@
 Both read the supporting sentences, greedily and with thinking off, under the instructions and
 demonstrations of templates/hotpotqa-chat.toml. DSPy runs with each adapter. A rerun resumes, and
 the adapter with the best F1 becomes a row in the table of strategies.py.
+
+It needs dspy[litellm]: only that engine of DSPy's can turn a model's thinking off.
 """
 
 import argparse
