@@ -13,7 +13,9 @@ from promptflow_icl.core.scope import current
 from promptflow_icl.core.threads import as_finished, default_concurrency
 from promptflow_icl.errors import FATAL, Cancelled, DataError
 from promptflow_icl.progress import progress
+from promptflow_icl.tabular.records import column_key
 from promptflow_icl.template.structures import unwrap
+from promptflow_icl.types import Example
 
 if TYPE_CHECKING:
     from promptflow_icl.core.step import Step
@@ -60,15 +62,20 @@ def map_rows(
 def _as_arguments(step: Step[..., Any], data: Rows) -> list[Mapping[str, Any]]:
     """A dict for each row. All are checked before the first one costs anything."""
     if isinstance(data, str | bytes | Mapping):
-        raise TypeError(f"map takes a list of rows, not one {type(data).__name__}.")
+        raise TypeError(
+            f"map takes a list of rows or a DataFrame, not one {type(data).__name__}. "
+            "Read a file with pandas or icl.load_examples first."
+        )
     names = list(step.parameters)
     required = [name for name in names if name not in step.declared.defaults] or names[:1]
-    rows = list(rows_of(data))
+    rows, types = list(rows_of(data)), step.declared.types
+    if Example not in types.values():  # An example's output must not reach the model.
+        rows = [row.inputs if isinstance(row, Example) else row for row in rows]
     if is_frame(data):
-        types = step.declared.types
-        rows = [{n: _as_declared(row[n], types[n]) for n in names if n in row} for row in rows]
+        columns = _columns(names, list(rows[0]) if rows else [])
+        rows = [{n: _as_declared(row[c], types[n]) for n, c in columns.items()} for row in rows]
     elif len(required) == 1:
-        takes_text = unwrap(step.declared.types[required[0]])[0] in (str, Any)
+        takes_text = unwrap(types[required[0]])[0] in (str, Any)
         rows = [
             row
             if isinstance(row, Mapping) and (takes_text or row.keys() <= set(names))
@@ -86,6 +93,16 @@ def _as_arguments(step: Step[..., Any], data: Rows) -> list[Mapping[str, Any]]:
         except TypeError as error:
             raise TypeError(f"{error}, in row {number}") from None
     return rows
+
+
+def _columns(parameters: list[str], columns: list[str]) -> dict[str, str]:
+    """Each parameter's column: that of its name, or the one that differs in case or spacing."""
+    found = {}
+    for name in parameters:
+        alike = [column for column in columns if column_key(column) == column_key(name)]
+        if name in columns or len(alike) == 1:
+            found[name] = name if name in columns else alike[0]
+    return found
 
 
 def _as_declared(cell: Any, annotation: Any) -> Any:

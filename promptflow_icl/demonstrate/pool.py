@@ -1,17 +1,21 @@
 """The examples that a strategy draws its demonstrations from."""
 
+import os
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from promptflow_icl.core.mapping import Frame
+from promptflow_icl.files import PathLike
 from promptflow_icl.types import Example
 
-Examples: TypeAlias = Iterable[Example] | Frame
+Examples: TypeAlias = Iterable[Example] | Frame | PathLike
 
 
 def as_pool(examples: Any) -> tuple[Example, ...]:
     if isinstance(examples, list | tuple):
         return tuple(examples)
-    from promptflow_icl.datasets.examples import as_examples  # Its readers are slow to import.
+    # Its readers are slow to import.
+    from promptflow_icl.datasets.examples import as_examples, load_examples
 
-    return tuple(as_examples(examples))
+    is_file = isinstance(examples, str | os.PathLike)
+    return tuple(load_examples(examples) if is_file else as_examples(examples))

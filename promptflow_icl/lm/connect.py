@@ -14,7 +14,7 @@ from promptflow_icl.lm.backend import Backend, Precision
 DEFAULT_MODEL = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
 SPEC_HELP = """\
   http://host:8000   a running vLLM, llama.cpp, Ollama or other OpenAI-compatible server
-  URL#MODEL          one of the models that such a server lists
+  URL#MODEL          one of the models that it lists, as in http://localhost:11434#qwen3:4b
   vllm:MODEL         start vLLM with this model, and stop it at exit
   hf:MODEL           run a Hugging Face model, or a folder, in this process"""
 

@@ -27,7 +27,7 @@ def chat_arguments(prompt: Prompt, escape: Callable[[str], str], system: bool) -
 
 
 def _messages(turn: Message, escape: Callable[[str], str]) -> list[dict[str, Any]]:
-    """A turn with parts, in the OpenAI format. Earlier thoughts are left out, as models are trained."""
+    """In the OpenAI format. Earlier thoughts are left out, as models are trained."""
     message: dict[str, Any] = {"role": turn.role, "content": escape(turn.content)}
     results = []
     for part in turn.parts:

@@ -72,3 +72,13 @@ def test_cells_that_pandas_widened_are_shown_as_their_parameters_types():
     with icl.using(lm := FakeLM("no")):
         late.map(rows, concurrency=1)
     assert "Order: 1234\nDay: 2020-01-01\n" in lm.prompts[0]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [[icl.Example({"question": "Why?"}, "the label")], pd.DataFrame({"Question ": ["Why?"]})],
+)
+def test_examples_and_columns_in_another_case_give_only_their_inputs(rows):
+    with icl.using(lm := FakeLM("So.")):
+        assert ask.map(rows) == ["So."]
+    assert lm.prompts[0].endswith("Question: Why?\nAnswer:")

@@ -87,3 +87,9 @@ def test_examples_may_be_a_dataframe(frame):
     nearest = icl.knn_demos(rows, k=1, embedder=WordEmbedder())
     assert "Question: red wine\nAnswer:\n\nclaret" in str(prompt_of(nearest(ask), "wine"))
     assert "azure" in str(prompt_of(icl.few_shot(rows)(ask), "wine"))
+
+
+def test_demonstrations_may_be_given_as_a_file(tmp_path):
+    (path := tmp_path / "train.csv").write_text("Question;Answer\nWho?;Ann\n")
+    turns = prompt_of(icl.few_shot(path)(ask), "Why?").messages
+    assert [turn.content for turn in turns[-3:-1]] == ["Question: Who?\nAnswer:", "Ann"]
