@@ -6,6 +6,7 @@ Without the plan, a 3B model calls the last tool that it needs first, and guesse
 import contextlib
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
@@ -95,7 +96,8 @@ class _JsonTools:
             planned = wait(self._send(planning, written))
             plan, spent = planned.completions[0].text.strip(), planned.usage
             written += (Message("assistant", plan), Message("user", _FIRST_STEP))
-        offered = () if _is_stuck(turns) else request.tools
+        repeated = _repeated_tools(turns)
+        offered = [tool for tool in request.tools if tool.name not in repeated]
         constraint = _one_call_or_answer(offered, self._answer_types)
         reply = wait(self._send(replace(request, constraint=constraint, stop=()), written))
         read = _read(reply.completions[0], f"call{len(turns):05}", plan)
@@ -135,13 +137,13 @@ def _read(completion: Completion, id_: str, plan: str) -> Completion:
     return replace(completion, text=answer)
 
 
-def _is_stuck(turns: Sequence[Message]) -> bool:
-    """Whether the last call and its result have both been seen before."""
+def _repeated_tools(turns: Sequence[Message]) -> set[str]:
+    """Those that gave the same result for the same arguments twice, since the user last spoke."""
     start = max(number for number, turn in enumerate(turns) if not turn.parts)
     parts = [part for turn in turns[start:] for part in turn.parts]
     results = {part.call_id: part.text for part in parts if isinstance(part, ToolResult)}
     made = [(p.name, p.arguments, results.get(p.id)) for p in parts if isinstance(p, ToolCall)]
-    return bool(made) and made[-1] in made[:-1]
+    return {name for (name, _, _), times in Counter(made).items() if times > 1}
 
 
 def _one_call_or_answer(tools: Sequence[Tool], answer_types: Sequence[str]) -> Constraint:

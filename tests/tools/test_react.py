@@ -121,7 +121,7 @@ def offered(request):
     return [choice["tool"]["enum"][0] for choice in choices if "tool" in choice]
 
 
-def test_a_model_that_repeats_a_call_and_learns_nothing_must_answer():
+def test_a_tool_is_no_longer_offered_once_a_repeated_call_has_told_nothing_new():
     call = '{"tool": "add", "arguments": {"a": 4}}'
     replies = ["1. add(4)", call, call, '{"answer": "5"}']
     result, lm = run(icl.react([add])(returning(int)), replies, calls_tools=False)
