@@ -14,12 +14,12 @@ from promptflow_icl.assistant.models import answer_logit, answer_span
 from promptflow_icl.assistant.statements import Statement, closest_quote, quotable
 from promptflow_icl.decorators import program
 from promptflow_icl.index.embedders import load_embedder
-from promptflow_icl.index.lexical import terms
+from promptflow_icl.index.lexical import STOP_WORDS, terms
 from promptflow_icl.index.rerank import Reranker
 from promptflow_icl.template.cited import Citation, Cited
 from promptflow_icl.types import Passage
 
-_MOST_PASSAGES, _MOST_SENTENCES = 3, 5
+_MOST_PASSAGES, _MOST_SENTENCES, _MOST_ABSENT = 3, 5, 12
 # In logits: a passage or sentence within this of the best is as good a candidate.
 _CLOSE = 3.0
 _HOPELESS = -8.0
@@ -89,14 +89,20 @@ def _candidates(passage: Passage, question: str) -> Iterator[_Candidate]:
 
 
 def _is_near_miss(best: _Candidate, question: str, context: Sequence[Passage]) -> bool:
-    """Whether the words that no passage has matter to the question, and lead away from the answer.
+    """Whether a word that no passage has matters to the question, and leads away from the answer.
 
-    "DNS" in "DNS timeout" does both. "How do I" matters little, and a synonym leads towards it.
+    "DNS" in "DNS timeout" does both. "How" matters little, and a synonym leads towards the answer.
     """
-    held = {term for passage in context for term in terms(f"{passage.source} {passage}")}
-    kept = " ".join(word for word in question.split() if held.issuperset(terms(word)))
-    whole, rest, answer = load_embedder().embed_queries([question, kept or "?", best.titled])
-    return bool(whole @ rest < _SAME_MEANING and (rest - whole) @ answer > _LEADS_AWAY)
+    held = STOP_WORDS.union(*(terms(f"{passage.source} {passage}") for passage in context))
+    words = question.split()
+    absent = [word for word in words if not held.issuperset(terms(word))]
+    # Each alone too, or in a short document the loss of "how long" would hide that of "sick".
+    omissions = [absent, *([word] for word in absent[:_MOST_ABSENT])]
+    shorter = [" ".join(w for w in words if w not in omitted) or "?" for omitted in omissions]
+    whole, answer, *rests = load_embedder().embed_queries([question, best.titled, *shorter])
+    return any(
+        whole @ rest < _SAME_MEANING and (rest - whole) @ answer > _LEADS_AWAY for rest in rests
+    )
 
 
 def _chosen(best: _Candidate, rivals: Sequence[_Candidate]) -> list[int]:

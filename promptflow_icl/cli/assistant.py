@@ -39,15 +39,21 @@ Documents = Annotated[Path, typer.Argument(metavar="DIR", help="Documents, or an
 InstructionFlag = Annotated[
     str, typer.Option("--instruction", help="How to answer, such as 'Answer in one sentence.'")
 ]
+MinScoreFlag = Annotated[
+    float | None, typer.Option(help="From -11 to 11. Raise it to decline more often.")
+]
 
 
-def open_assistant(folder: Path, instruction: str, embedder: str | None) -> "Assistant":
+def open_assistant(
+    folder: Path, instruction: str, embedder: str | None, min_score: float | None
+) -> "Assistant":
     announce("Loading the models, and reading the documents.")
     with needs_extra("An assistant"):
-        from promptflow_icl.assistant.assistant import Assistant
+        from promptflow_icl.assistant.assistant import MIN_SCORE, Assistant
         from promptflow_icl.index.index import Index
     index = Index.open(folder, embedder=embedder) if embedder else folder
-    return Assistant(index, instruction=instruction)
+    least = MIN_SCORE if min_score is None else min_score
+    return Assistant(index, instruction=instruction, min_score=least)
 
 
 def open_chat_model(
@@ -66,6 +72,7 @@ def ask(
     folder: Documents,
     question: Annotated[str, typer.Argument(help="In quotes.")],
     instruction: InstructionFlag = "",
+    min_score: MinScoreFlag = None,
     load: LoadFlag = None,
     lm: LMFlag = None,
     timeout: TimeoutFlag = None,
@@ -77,7 +84,7 @@ def ask(
 
     Example: icl ask docs/ "How do I set a timeout?"
     """
-    assistant = open_assistant(folder, instruction, embedder).ask
+    assistant = open_assistant(folder, instruction, embedder, min_score).ask
     assistant = assistant.load(load) if load else assistant
     model = open_chat_model(lm, instruction, timeout, thinking)
     with using(model):
@@ -90,6 +97,7 @@ def ask(
 def chat(
     folder: Documents,
     instruction: InstructionFlag = "",
+    min_score: MinScoreFlag = None,
     load: LoadFlag = None,
     lm: LMFlag = None,
     timeout: TimeoutFlag = None,
@@ -101,7 +109,7 @@ def chat(
 
     Example: icl chat docs/
     """
-    assistant = open_assistant(folder, instruction, embedder).ask
+    assistant = open_assistant(folder, instruction, embedder, min_score).ask
     assistant = assistant.load(load) if load else assistant
     model = open_chat_model(lm, instruction, timeout, thinking)
     history: list[Message] = []

@@ -14,7 +14,12 @@ from typing import Annotated, Any
 import typer
 
 from promptflow_icl.answer import Answer
-from promptflow_icl.cli.assistant import InstructionFlag, open_assistant, open_chat_model
+from promptflow_icl.cli.assistant import (
+    InstructionFlag,
+    MinScoreFlag,
+    open_assistant,
+    open_chat_model,
+)
 from promptflow_icl.cli.flags import LMFlag, LoadFlag, ServerFlag, ThinkingFlag, TimeoutFlag
 from promptflow_icl.cli.models import model_server, needs_model, open_lm
 from promptflow_icl.cli.output import err
@@ -50,6 +55,7 @@ def serve(
         bool, typer.Option("--files", help="Let the page's readers download the original files.")
     ] = False,
     instruction: InstructionFlag = "",
+    min_score: MinScoreFlag = None,
     load: LoadFlag = None,
     lm: LMFlag = None,
     timeout: TimeoutFlag = None,
@@ -79,12 +85,13 @@ def serve(
     step: Step[..., Any]
     assistant = None
     if not _is_program(target):
-        assistant = open_assistant(Path(target), instruction, embedder)
+        assistant = open_assistant(Path(target), instruction, embedder, min_score)
         step = assistant.ask
         model = model or open_chat_model(lm, instruction, timeout, thinking)
-    elif instruction or embedder:
+    elif instruction or embedder or min_score is not None:
         raise DefinitionError(
-            "--instruction is for a folder, as is --embedder. A program sets its own."
+            "--instruction is for a folder, as are --min-score and --embedder. "
+            "A program sets its own."
         )
     else:
         step = load_program(target)

@@ -154,6 +154,11 @@ def test_ask_takes_an_index_and_declines_with_status_0(cli):
     assert printed["nearest"][0]["source"] == "alien.md" and not Path("cache").exists()
 
 
+def test_ask_declines_below_the_least_score_that_it_is_given(cli):
+    _, out, _ = cli("ask", "docs", "Who directed Alien?", "--min-score", "1", "--json")
+    assert json.loads(out)["answer"] is None
+
+
 def test_ask_names_a_missing_folder(cli):
     status, out, err = cli("ask", "dcos", "Why?")
     assert (status, out) == (1, "") and err.startswith("Error: dcos: no such folder")

@@ -43,6 +43,17 @@ def test_a_near_miss_by_one_word_is_declined_and_a_synonym_is_not(tmp_path):
     assert {question: ask(question).answer for question in expected} == expected
 
 
+def test_a_short_document_tells_a_rival_word_from_a_missing_question_word(tmp_path):
+    (folder := tmp_path / "docs").mkdir()
+    (folder / "leave.md").write_text(
+        "# Leave\n\n## Holidays\n\nEmployees get 28 days of paid holiday a year.\n\n"
+        "## Parental leave\n\nParental leave lasts 16 weeks. It is approved by the team lead.\n"
+    )
+    ask = icl.Assistant(icl.Index.build(folder, tmp_path / "index")).ask
+    assert ask("How long does sick leave last?").answer is None
+    assert "28 days" in ask("How many days of vacation do I get?").text
+
+
 def test_small_talk_is_told_by_its_meaning():
     kinds = {
         "thank you so much": "thanks",
