@@ -79,7 +79,10 @@ def evaluate_program(
     Example: icl eval reviews.py:sentiment --data reviews.csv --column review=text
     """
     if (seconds is None) != (train is None):
-        raise typer.BadParameter("--optimize and --train go together.")
+        raise typer.BadParameter(
+            "--optimize and --train go together. For demonstrations, put icl.few_shot or "
+            "icl.knn_demos on the step."
+        )
     columns = columns_of(column)
     # What the user's code prints must not end up in the JSON.
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):

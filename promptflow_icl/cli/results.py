@@ -43,6 +43,7 @@ def optimized(
         concurrency=concurrency or CONCURRENCY,
     )
     err.print(str(result))
+    err.print("Those examples were held out of --train. The scores that follow are on --data.")
     if place:
         err.print(f"To use it again: --load {place / 'program.json'}")
     return result.program

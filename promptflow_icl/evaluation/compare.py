@@ -1,7 +1,7 @@
 """The paired difference between two runs."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -96,10 +96,10 @@ class Comparison(Printed):
             else:
                 verdict = f"rests on the {failed:,} examples that failed"
                 verdict += f": without them it is {others:+}" if others else ""
-            verdicts.append(
-                f"{name}: of {len(self.pairs):,} examples, {better:,} got better and "
-                f"{len(moves) - better:,} worse. The difference {verdict}."
-            )
+            moved = f"{better:,} got better and {len(moves) - better:,} worse"
+            counts = f"of {len(self.pairs):,} examples, {moved}"
+            counts = counts if name in per_example(self.gains) else "scored over the whole run"
+            verdicts.append(f"{name}: {counts}. The difference {verdict}.")
         return verdicts
 
     def summary(self) -> list[list[str]]:
@@ -160,7 +160,8 @@ def compare_visiting(
     if unpaired:
         caveats.append(f"Left out: {unpaired:,} examples that only one of the runs has.")
     caveats += _changed_metrics(old_run, new_run, metrics, pairs)
-    changes = [change for pair in pairs if (change := _change(*pair, scales))]
+    row_scales = {name: scales[name] for name in per_example(scales)}
+    changes = [change for pair in pairs if (change := _change(*pair, row_scales))]
     return Comparison(
         _on_shared(old_run, [old for old, _ in pairs]),
         _on_shared(new_run, [new for _, new in pairs]),
@@ -172,6 +173,11 @@ def compare_visiting(
         caveats,
         pairs,
     )
+
+
+def per_example(metrics: Collection[str]) -> list[str]:
+    """One example has no macro-F1. Its own score stands in only where no other metric has one."""
+    return [name for name in metrics if name not in POOLED] or list(metrics)
 
 
 def _read(

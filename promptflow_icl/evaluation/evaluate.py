@@ -1,5 +1,6 @@
 """Runs a program over labelled examples, and scores it."""
 
+import os
 import time
 import warnings
 from collections import Counter
@@ -9,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from promptflow_icl.core.frames import is_frame
-from promptflow_icl.core.mapping import Frame
 from promptflow_icl.core.scope import current
 from promptflow_icl.core.step import Step, step_of
 from promptflow_icl.core.threads import default_concurrency
 from promptflow_icl.datasets.columns import mapped
 from promptflow_icl.datasets.examples import load_examples
+from promptflow_icl.demonstrate.pool import Examples
 from promptflow_icl.errors import DataError, DefinitionError
 from promptflow_icl.evaluation.attempt import Attempt, Details, Outcome, Task
 from promptflow_icl.evaluation.folder import REPLIES, VERSION, Manifest, Record, read_results
@@ -34,7 +35,7 @@ from promptflow_icl.types import Example
 
 def evaluate(
     program: Step[..., Any],
-    examples: Iterable[Example] | Frame,
+    examples: Examples,
     metric: Metric | Sequence[Metric] | Mapping[str, Metric] = exact_match,
     *,
     out: PathLike | None = None,
@@ -76,14 +77,13 @@ def _by_name(metric: Metric | Sequence[Metric] | Mapping[str, Metric]) -> dict[s
     return metrics
 
 
-def checked(
-    program: Step[..., Any], examples: Iterable[Example] | Frame, *metrics: Metric
-) -> list[Example]:
+def checked(program: Step[..., Any], examples: Examples, *metrics: Metric) -> list[Example]:
     """The examples, once each is known to fit the program, and to have what the metrics read."""
     if not isinstance(program, Step):
         raise DefinitionError(f"Expected a step, and got {program!r}. Decorate it: @icl.program.")
     given: Any = examples
-    examples = load_examples(given, program) if is_frame(given) else list(given)
+    is_table = is_frame(given) or isinstance(given, str | os.PathLike)
+    examples = load_examples(given, program) if is_table else list(given)
     if not examples:
         raise DataError("There are no examples.")
     for number, example in enumerate(examples, 1):

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from promptflow_icl.evaluation.compare import Comparison, compare_visiting
+from promptflow_icl.evaluation.compare import Comparison, compare_visiting, per_example
 from promptflow_icl.evaluation.folder import MANIFEST, Record, holds_run, read_manifest
 from promptflow_icl.evaluation.page.file import writing_page
 from promptflow_icl.evaluation.page.labels import label_tables, labels_of
@@ -74,7 +74,7 @@ def report_comparison(before: Path, after: Path, path: PathLike | None) -> tuple
             "verdicts": found.verdicts(),
             "sides": found.names,
         }
-        add("page", page | row_views(pairs, list(found.gains)))
+        add("page", page | row_views(pairs, per_example(found.gains)))
     return target, found
 
 

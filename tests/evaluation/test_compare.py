@@ -78,3 +78,10 @@ def test_the_built_in_print_shows_the_tables():
     before, after = evaluated("no")[0], evaluated(RIGHT)[0]
     assert "100.0 (51.0–100.0)" in str(after)
     assert "4 got better and 0 worse" in str(icl.compare(before, after))
+
+
+def test_a_metric_of_the_whole_run_has_no_gain_on_one_example():
+    metric = [icl.accuracy, icl.macro_f1]
+    found = icl.compare(evaluated("no", metric=metric)[0], evaluated(RIGHT, metric=metric)[0])
+    assert [change.gains for change in found.changes] == [{"accuracy": 100}] * 4
+    assert "macro_f1: scored over the whole run." in printed(found)

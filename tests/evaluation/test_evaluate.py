@@ -244,6 +244,11 @@ def test_no_part_of_a_secret_is_recorded(tmp_path):
     assert "hunt" not in (tmp_path / "replies.jsonl").read_text()
 
 
+def test_a_file_s_path_serves_as_examples(tmp_path):
+    (path := tmp_path / "asked.csv").write_text("question,answer\none,yes\ntwo,no\n")
+    assert evaluated("yes", examples=str(path))[0].score == 50
+
+
 def test_a_data_frame_goes_in_and_one_comes_out():
     @icl.program
     def double(error: int) -> int:
