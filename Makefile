@@ -37,6 +37,7 @@ bench: .venv/installed-dev
 	$(BIN)/python benchmarks/memory.py
 	$(if $(DATA),$(BIN)/python benchmarks/engine.py $(DATA),@echo "Skipped the engine: set DATA.")
 	$(if $(and $(DATA),$(VLLM)),$(BIN)/python benchmarks/prefix_cache.py $(DATA) $(VLLM) \
+	  && $(INSTALL) "dspy[litellm]" \
 	  && $(BIN)/python benchmarks/versus_dspy.py $(DATA) $(VLLM),@echo "Skipped vLLM: set DATA and VLLM.")
 
 $(BIN)/pip:

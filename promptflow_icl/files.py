@@ -32,7 +32,7 @@ def bundled(name: str) -> Path:
 
 
 @contextmanager
-def naming(path: PathLike) -> Iterator[None]:
+def as_data_error(path: PathLike) -> Iterator[None]:
     """Report a failure to read or write inside the block as a DataError about `path`."""
     try:
         yield
@@ -47,7 +47,7 @@ def naming(path: PathLike) -> Iterator[None]:
 
 
 def read_text(path: PathLike, most: int = MAX_FILE_BYTES) -> str:
-    with naming(path), Path(path).open(encoding="utf-8-sig") as file:
+    with as_data_error(path), Path(path).open(encoding="utf-8-sig") as file:
         return read_whole(file, path, most)
 
 
@@ -87,7 +87,7 @@ def replacing(path: PathLike) -> Iterator[IO[str]]:
     """Write a file and put it in place in one step: a crash leaves the old one or the new one."""
     target = Path(path)
     draft = target.with_name(f".{target.name}.{os.getpid()}.{threading.get_ident()}.tmp")
-    with naming(path):
+    with as_data_error(path):
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
@@ -108,12 +108,12 @@ def write_text(path: PathLike, text: str) -> None:
 
 def append_json(path: Path, value: Any) -> None:
     """One line, all in ASCII: some readers also end a line at U+2028."""
-    with naming(path), path.open("a", encoding="ascii") as file:
+    with as_data_error(path), path.open("a", encoding="ascii") as file:
         file.write(json.dumps(value) + "\n")
 
 
 def parse_json(text: str, path: PathLike) -> Any:
-    with naming(path):
+    with as_data_error(path):
         try:
             return json.loads(text)
         except ValueError as error:
@@ -121,7 +121,7 @@ def parse_json(text: str, path: PathLike) -> Any:
 
 
 def read_toml(path: PathLike) -> dict[str, Any]:
-    with naming(path):
+    with as_data_error(path):
         try:
             table = tomli.loads(read_text(path, MAX_TOML_BYTES))
             repr(table)  # Fails on a number too long for any message or prompt.

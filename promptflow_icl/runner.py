@@ -32,7 +32,7 @@ from promptflow_icl.errors import DefinitionError
 from promptflow_icl.evaluation.metrics import Metric
 from promptflow_icl.evaluation.replies import Replay, ReplyLog
 from promptflow_icl.evaluation.result import Evaluation
-from promptflow_icl.files import bundled, naming, read_text
+from promptflow_icl.files import as_data_error, bundled, read_text
 from promptflow_icl.lm.connect import DEFAULT_MODEL, environment_spec, kind_of
 from promptflow_icl.types import Example, ModelInfo
 
@@ -183,7 +183,7 @@ def replaying(folder: Path | None) -> Iterator[None]:
     log = ReplyLog(folder / ".training.jsonl")
     with (replay := Replay(log.read("training"))).intercepting():
         yield
-    with naming(folder):
+    with as_data_error(folder):
         folder.mkdir(parents=True, exist_ok=True)
     log.add("training", replay.new)
 

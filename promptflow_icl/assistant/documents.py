@@ -14,7 +14,7 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock
 
 from promptflow_icl.errors import DataError, IndexUnusable
-from promptflow_icl.files import PathLike, naming
+from promptflow_icl.files import PathLike, as_data_error
 from promptflow_icl.index.errors import SourceUnavailable
 from promptflow_icl.index.index import Index
 from promptflow_icl.index.manifest import MANIFEST
@@ -117,7 +117,7 @@ class WatchedFolder(Documents):
             raise SourceUnavailable(*problem.args)
 
     def _locked(self) -> BaseFileLock:
-        with naming(cache := self._place.parent):
+        with as_data_error(cache := self._place.parent):
             # It holds a copy of the documents' text, which may be private.
             cache.mkdir(mode=0o700, parents=True, exist_ok=True)
         return self._lock

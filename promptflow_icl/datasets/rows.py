@@ -11,7 +11,7 @@ from typing import Any
 from promptflow_icl.core.frames import is_frame, rows_of
 from promptflow_icl.datasets.columns import is_blank
 from promptflow_icl.errors import DataError
-from promptflow_icl.files import MAX_FILE_BYTES, PathLike, naming
+from promptflow_icl.files import MAX_FILE_BYTES, PathLike, as_data_error
 from promptflow_icl.tabular.records import column_key, read_records
 from promptflow_icl.tabular.tables import read_table, separator_of
 from promptflow_icl.tabular.workbooks import read_sheet
@@ -42,7 +42,7 @@ _GROUPED_OR_DECIMAL = re.compile(r"-?[1-9]\d{0,2}(?:,\d{3}|\.000)")
 
 def read_rows(path: PathLike) -> Rows:
     rows: Rows = []
-    with naming(path):
+    with as_data_error(path):
         size, unpacked = Path(path).stat().st_size, 0
         for place, row in records_of(path) if size <= MAX_FILE_BYTES else ():
             rows.append(_keyed(f"{path}, {place}", row))

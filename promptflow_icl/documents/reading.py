@@ -18,7 +18,7 @@ from promptflow_icl.documents.secrets import refuse_secret_text
 from promptflow_icl.documents.sources import SourceFile, format_of
 from promptflow_icl.documents.whole_files import read_outline
 from promptflow_icl.errors import DataError, needs_extra
-from promptflow_icl.files import naming
+from promptflow_icl.files import as_data_error
 from promptflow_icl.tabular.records import BadRow, read_records
 from promptflow_icl.tabular.tables import read_table
 
@@ -58,7 +58,7 @@ def read_chunks(file: SourceFile, fit: Fit, skipped: list[Skipped]) -> Iterator[
             losses.append(problem)
 
     try:
-        with naming(file.path), needs_extra(f"Reading {file.name}"):
+        with as_data_error(file.path), needs_extra(f"Reading {file.name}"):
             for chunk in _read(file, fit, lose):
                 yield chunk
     except DataError as error:

@@ -15,7 +15,7 @@ from promptflow_icl.documents import ocr
 from promptflow_icl.documents.chunk import Skipped
 from promptflow_icl.documents.secrets import is_named_as_secret
 from promptflow_icl.errors import DataError, needs_extra
-from promptflow_icl.files import naming, read_text
+from promptflow_icl.files import as_data_error, read_text
 from promptflow_icl.plain import SURROGATE
 
 with needs_extra("An index"):
@@ -92,7 +92,7 @@ def find_files(sources: Sequence[Path]) -> tuple[list[SourceFile], list[Skipped]
 
 
 def _locate(source: Path) -> Path:
-    with naming(source):
+    with as_data_error(source):
         source.stat()
         # A link that the user names is followed, but a file's format is in the link's name.
         return source.resolve() if source.is_dir() else source.parent.resolve() / source.name
@@ -100,7 +100,7 @@ def _locate(source: Path) -> Path:
 
 def _walk(root: Path, roots: list[Path]) -> Iterator[tuple[Path, str]]:
     """Each visible path under the root, with the reason to skip it or else ""."""
-    with naming(root):
+    with as_data_error(root):
         top = next((path for path in (root, *root.parents) if (path / ".git").exists()), root)
         # The repository's rules do not count if they ignore the source itself.
         ignored = _Ignores(root if top == root or root in _Ignores(top) else top)
@@ -108,7 +108,7 @@ def _walk(root: Path, roots: list[Path]) -> Iterator[tuple[Path, str]]:
     while folders:
         folder = folders.pop()
         try:
-            with naming(folder):
+            with as_data_error(folder):
                 modes = {path.name: path.lstat().st_mode for path in folder.iterdir()}
                 seen = [
                     n for n in modes if not (n.startswith((".", "~$")) or folder / n in ignored)

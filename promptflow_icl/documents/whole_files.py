@@ -13,7 +13,7 @@ from pathlib import Path
 from promptflow_icl.documents import ocr
 from promptflow_icl.documents.outline import Outline, Section
 from promptflow_icl.errors import DataError
-from promptflow_icl.files import naming
+from promptflow_icl.files import as_data_error
 
 # Each format is a module of this folder with a function `read(content: bytes) -> Outline`.
 MAX_MEGABYTES = {
@@ -46,7 +46,7 @@ def read_outline(path: Path, kind: str) -> Outline:
     if not size:
         return Outline([])
     if kind == "plain_text" or (size <= _SMALL_BYTES and kind in _MARKUP):
-        with naming(path):
+        with as_data_error(path):
             return read_content(path.read_bytes(), kind)
     return _read_in_subprocess(path, kind)
 
@@ -91,7 +91,7 @@ def _main(path: str, kind: str, megabytes: str, seconds: str) -> None:
         resource.setrlimit(resource.RLIMIT_CPU, (int(seconds), int(seconds) + 60))
         resource.setrlimit(resource.RLIMIT_AS, (int(megabytes) * 10**6,) * 2)
     try:
-        with naming(path):
+        with as_data_error(path):
             print(json.dumps(asdict(read_content(Path(path).read_bytes(), kind))))
     except ModuleNotFoundError as error:
         print(json.dumps({"missing": error.name}))

@@ -13,7 +13,7 @@ import torch
 from promptflow_icl.engines.model import Model
 from promptflow_icl.engines.worker import compute
 from promptflow_icl.errors import ContextOverflow, LMError, needs_extra
-from promptflow_icl.files import naming
+from promptflow_icl.files import as_data_error
 from promptflow_icl.lm.candidates import extended, shared_length
 from promptflow_icl.lm.quiet import quietly
 from promptflow_icl.progress import progress
@@ -80,7 +80,7 @@ def train_adapter(
     if not math.isfinite(losses[-1]):
         raise LMError("Training diverged. Try a lower learning_rate=.")
     draft = folder.with_name(f".{folder.name}.tmp")
-    with naming(folder), quietly():
+    with as_data_error(folder), quietly():
         adapted.save_pretrained(draft, save_embedding_layers=False)
         shutil.rmtree(folder, ignore_errors=True)
         draft.rename(folder)

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from promptflow_icl.errors import DataError
 from promptflow_icl.evaluation.lines import json_lines
-from promptflow_icl.files import naming, read_versioned, write_text
+from promptflow_icl.files import as_data_error, read_versioned, write_text
 from promptflow_icl.plain import plain
 
 # Version 2 added the plan, and lets a later record replace an earlier one with the same id.
@@ -77,7 +77,7 @@ def read_run(folder: Path, *, warn: bool = False) -> Iterator[Record]:
     """
     if not (path := folder / RECORDS).is_file():
         return
-    with naming(path), path.open("rb") as file:
+    with as_data_error(path), path.open("rb") as file:
         offsets: dict[str, int] = {}
         for number, offset, record in json_lines(file):
             if record is None:
@@ -111,7 +111,7 @@ def read_results(folder: Path, manifest: Manifest) -> Iterator[Record]:
 def locked(folder: Path) -> AbstractContextManager[Any]:
     import filelock
 
-    with naming(folder):
+    with as_data_error(folder):
         folder.mkdir(parents=True, exist_ok=True)
         try:
             return filelock.FileLock(folder / ".lock").acquire(blocking=False)

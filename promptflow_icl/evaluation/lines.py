@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from promptflow_icl.files import naming
+from promptflow_icl.files import as_data_error
 
 
 def json_lines(file: IO[bytes]) -> Iterator[tuple[int, int, Any]]:
@@ -27,6 +27,6 @@ def end_last_line(path: Path) -> bool:
     """Call before appending, so that no line is joined to a half-written one. True if one was."""
     if not (path.is_file() and path.stat().st_size):
         return False
-    with naming(path), path.open("r+b") as file:
+    with as_data_error(path), path.open("r+b") as file:
         file.seek(-1, os.SEEK_END)
         return file.read(1) != b"\n" and bool(file.write(b"\n"))

@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 
 from promptflow_icl.core.scope import current, within
 from promptflow_icl.evaluation.lines import end_last_line, json_lines
-from promptflow_icl.files import append_json, naming
+from promptflow_icl.files import append_json, as_data_error
 from promptflow_icl.plain import plain
 from promptflow_icl.types import LM, ModelInfo, Prompt, Reply, Request
 
@@ -126,7 +126,7 @@ class ReplyLog:
         self._writing = threading.Lock()
         if path.is_file():
             end_last_line(path)
-            with naming(path), path.open("rb") as file:
+            with as_data_error(path), path.open("rb") as file:
                 for _, offset, line in json_lines(file):
                     if isinstance(line, dict) and isinstance(line.get("replies"), dict):
                         self._offsets[str(line.get("for"))].append(offset)
@@ -134,7 +134,7 @@ class ReplyLog:
     def read(self, name: str) -> Recorded:
         replies: dict[str, tuple[Any, float]] = {}
         if offsets := self._offsets.get(name):
-            with naming(self._path), self._path.open("rb") as file:
+            with as_data_error(self._path), self._path.open("rb") as file:
                 for offset in offsets:
                     file.seek(offset)
                     line = json.loads(file.readline())

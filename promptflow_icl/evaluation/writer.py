@@ -31,7 +31,7 @@ from promptflow_icl.evaluation.folder import (
     write_manifest,
 )
 from promptflow_icl.evaluation.lines import end_last_line
-from promptflow_icl.files import append_json, naming, replacing
+from promptflow_icl.files import append_json, as_data_error, replacing
 from promptflow_icl.plain import digest
 
 _OWN_FILES = (RECORDS, REPLIES, "predictions.json")
@@ -129,7 +129,7 @@ class RunWriter:
 
     def _start_writing(self) -> None:
         write_manifest(self._folder, self.manifest)
-        with naming(self._folder):
+        with as_data_error(self._folder):
             (self._folder / RECORDS).touch()
         self._needs_tidying |= end_last_line(self._folder / RECORDS)
         self._checking = False
@@ -152,7 +152,7 @@ class RunWriter:
     def _set_aside(self) -> Path:
         places = (self._folder / EARLIER / str(number) for number in itertools.count(1))
         place = next(place for place in places if not place.exists())
-        with naming(place):
+        with as_data_error(place):
             place.mkdir(parents=True)
             # The manifest goes last, since a folder without one is no run.
             for name in (RECORDS, MANIFEST):

@@ -18,7 +18,7 @@ from pydantic_core import from_json
 
 from promptflow_icl.documents.chunk import Skipped
 from promptflow_icl.errors import DataError, IndexUnusable
-from promptflow_icl.files import MAX_FILE_BYTES, check_version, naming
+from promptflow_icl.files import MAX_FILE_BYTES, as_data_error, check_version
 from promptflow_icl.index.embedding import Kind, Role
 from promptflow_icl.index.errors import damaged
 from promptflow_icl.index.recipe import Recipe
@@ -68,7 +68,7 @@ class Report:
 def read_manifest(folder: Path) -> Manifest | None:
     """The folder's manifest, or None if no build there has finished."""
     path = folder / MANIFEST
-    with naming(path):
+    with as_data_error(path):
         refuse_links(path)
         if not path.is_file():
             return None

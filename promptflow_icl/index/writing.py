@@ -12,7 +12,7 @@ from pathlib import Path
 import filelock
 
 from promptflow_icl.errors import DataError, IndexUnusable
-from promptflow_icl.files import naming, write_text
+from promptflow_icl.files import as_data_error, write_text
 from promptflow_icl.index.layout import SEGMENT_NAME, read_layout
 from promptflow_icl.index.manifest import (
     FORMAT,
@@ -37,7 +37,7 @@ def new_state(folder: Path) -> Path:
 @contextmanager
 def writing(folder: Path) -> Iterator[Path]:
     """Be the folder's one writer, with a scratch folder. What no state names is swept away."""
-    with naming(folder):
+    with as_data_error(folder):
         names = [entry.name for entry in folder.iterdir()] if folder.exists() else []
         if MANIFEST not in names and not all(re.fullmatch(_OURS, name) for name in names):
             raise DataError(f"{folder} has files and is not an index. Give a new or empty folder.")

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from promptflow_icl.engines.hardware import pick_device
-from promptflow_icl.files import naming
+from promptflow_icl.files import as_data_error
 from promptflow_icl.lab.markov import DELIMITER, Array
 from promptflow_icl.progress import progress
 
@@ -103,7 +103,7 @@ def train(
                 own.data.copy_(weights.sub_(change + _DECAY * weights, alpha=rate))
             state["steps"] += 1
             if checkpoint and ((step + 1) % _SAVE_EVERY == 0 or step + 1 == steps):
-                with naming(checkpoint):
+                with as_data_error(checkpoint):
                     save_file(state, draft := checkpoint.with_suffix(".tmp"))
                     draft.replace(checkpoint)
             advance(1)

@@ -16,7 +16,7 @@ from promptflow_icl.display import table
 from promptflow_icl.errors import DefinitionError, needs_extra
 from promptflow_icl.evaluation.folder import claimed
 from promptflow_icl.evaluation.result import Printed
-from promptflow_icl.files import PathLike, naming, write_text
+from promptflow_icl.files import PathLike, as_data_error, write_text
 from promptflow_icl.lab.rows import Row, distinct, grouped
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Result(Printed):
             self.draw(figure)
             width = int(10 * figure.get_figwidth())
             figure.suptitle(textwrap.fill(self.title, width), fontweight="bold")
-            with naming(path):
+            with as_data_error(path):
                 figure.savefig(path, dpi=110)
 
     def saved(self, out: PathLike | None) -> Result:

@@ -11,7 +11,7 @@ from promptflow_icl.checks import check_count
 from promptflow_icl.engines.engine import EmbeddedLM
 from promptflow_icl.errors import ContextOverflow, DefinitionError, LMError
 from promptflow_icl.evaluation.scores import summarise
-from promptflow_icl.files import PathLike, naming, read_toml
+from promptflow_icl.files import PathLike, as_data_error, read_toml
 from promptflow_icl.lab.guessing import make_step
 from promptflow_icl.lab.result import Result, chosen, workspace
 from promptflow_icl.lab.rows import (
@@ -152,7 +152,7 @@ def _measure(
     measured["vector"] = stream.run(queries, answers, (layer, vectors[:, layer]))[0]
     measured["regular"] = stream.run(prompts, answers)[0]
     if kept:
-        with naming(kept):
+        with as_data_error(kept):
             np.savez(draft := kept.with_suffix(".tmp.npz"), allow_pickle=False, **measured)
             draft.replace(kept)
     return measured

@@ -17,7 +17,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from promptflow_icl.errors import DataError, Error
-from promptflow_icl.files import PathLike, naming
+from promptflow_icl.files import PathLike, as_data_error
 from promptflow_icl.lm.backend import Backend
 from promptflow_icl.types import ModelInfo, Prompt, Reply, Request, Usage
 
@@ -31,7 +31,7 @@ class ReplyStore:
 
     def __init__(self, path: PathLike) -> None:
         self._path = Path(path).expanduser()
-        with naming(self._path):
+        with as_data_error(self._path):
             self._path.parent.mkdir(parents=True, exist_ok=True)
         try:
             self._open()

@@ -20,7 +20,7 @@ from promptflow_icl.core.trace import Run, Trace
 from promptflow_icl.errors import DataError, Error
 from promptflow_icl.evaluation.folder import FORMAT, RECORDS, claimed
 from promptflow_icl.evaluation.lines import end_last_line
-from promptflow_icl.files import append_json, naming, write_text
+from promptflow_icl.files import append_json, as_data_error, write_text
 from promptflow_icl.lm.connect import environment_spec
 from promptflow_icl.plain import plain
 from promptflow_icl.serving.failures import Failure, cause_of, log
@@ -74,7 +74,7 @@ class Service:
         self._probed = self._answered = -math.inf
         self._problem: str | None = None
         if traces:
-            with naming(traces):
+            with as_data_error(traces):
                 traces.mkdir(0o700, parents=True, exist_ok=True)
             with claimed(traces, FORMAT, {"served": step.name}):
                 # Indexes obey this too, so one client's question never becomes another's passage.

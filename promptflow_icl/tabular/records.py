@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 from promptflow_icl.errors import DataError, needs_extra
-from promptflow_icl.files import MAX_FILE_BYTES, PathLike, naming, parse_json, read_whole
+from promptflow_icl.files import MAX_FILE_BYTES, PathLike, as_data_error, parse_json, read_whole
 
 # Told of a row that cannot be read, as "line 3: why". If it returns, reading goes on.
 BadRow: TypeAlias = Callable[[str], None]
@@ -61,7 +61,7 @@ def read_records(path: PathLike, bad_row: BadRow | None = None) -> Iterator[tupl
 
     JSON Lines and Parquet are streamed. A JSON document that is not a list is one record.
     """
-    with naming(path):
+    with as_data_error(path):
         if Path(path).suffix.lower() == ".parquet":
             yield from _parquet_records(path)
         else:

@@ -7,7 +7,7 @@ from importlib.util import find_spec, module_from_spec
 from itertools import chain, islice
 from typing import Any, TypeAlias
 
-from promptflow_icl.files import PathLike, naming
+from promptflow_icl.files import PathLike, as_data_error
 from promptflow_icl.tabular.headers import Row, by_name, column_names, find_header, is_padded, width
 from promptflow_icl.tabular.records import (
     MAX_RECORD_CHARS,
@@ -41,7 +41,7 @@ def read_table(
 ) -> Iterator[tuple[str, dict[str, str]]]:
     """Each row by column name, after its place: "line 3". Streamed, and every value is text."""
     bad_row = bad_row or refuse_rows(path)
-    with naming(path), open_text(path) as file:
+    with as_data_error(path), open_text(path) as file:
         # Going on without the first line would take a row for the header.
         sample = list(islice(numbered_lines(file, refuse_rows(path)), 1))
         lines = numbered_lines(file, bad_row, start=2)
@@ -66,7 +66,7 @@ def separator_of(path: PathLike) -> str:
     """Empty for a file that is no table of text."""
     if not re.search(r"(?i)\.(csv|tsv|txt)(\.gz|\.bz2)?$", str(path)):
         return ""
-    with naming(path), open_text(path) as file:
+    with as_data_error(path), open_text(path) as file:
         return _layout(list(islice(numbered_lines(file, refuse_rows(path)), _SAMPLE_LINES + 1)))[0]
 
 

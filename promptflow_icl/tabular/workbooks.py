@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 
 from promptflow_icl.errors import DataError, needs_extra
-from promptflow_icl.files import PathLike, naming, unzip, zipped
+from promptflow_icl.files import PathLike, as_data_error, unzip, zipped
 from promptflow_icl.tabular.headers import Row, by_name, column_names, find_header, width
 
 MAX_UNPACKED_MEGABYTES = 500
@@ -38,7 +38,7 @@ def read_sheet(path: PathLike) -> Iterator[tuple[str, dict[str, str]]]:
 def _sheets(path: PathLike) -> Iterator[tuple[str, list[Row]]]:
     with needs_extra("Reading xlsx"):
         from python_calamine import CalamineError, CalamineWorkbook
-    with naming(path):
+    with as_data_error(path):
         content = Path(path).read_bytes()
     try:
         parts = unzip(content, (".xml", ".rels"), MAX_UNPACKED_MEGABYTES)

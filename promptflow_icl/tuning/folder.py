@@ -8,7 +8,7 @@ from pathlib import Path
 
 from promptflow_icl.errors import DataError
 from promptflow_icl.evaluation.folder import EARLIER, MANIFEST, REPLIES, claimed, read_manifest
-from promptflow_icl.files import naming
+from promptflow_icl.files import as_data_error
 
 
 @contextmanager
@@ -28,7 +28,7 @@ def reply_log(folder: Path, kind: str, program: str) -> Iterator[Path]:
 def keeping_earlier(path: Path) -> Iterator[Path]:
     """Give a place to write a file or folder. It then replaces `path`, which is set aside."""
     yield (draft := path.with_name(f".{path.name}.new"))
-    with naming(path):
+    with as_data_error(path):
         if path.exists() and not (path.is_file() and path.read_bytes() == draft.read_bytes()):
             places = (path.parent / EARLIER / str(n) / path.name for n in itertools.count(1))
             place = next(place for place in places if not place.exists())

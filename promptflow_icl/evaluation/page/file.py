@@ -10,7 +10,7 @@ from string import Template
 from typing import Any
 
 from promptflow_icl.errors import DataError
-from promptflow_icl.files import naming, read_text, replacing
+from promptflow_icl.files import as_data_error, read_text, replacing
 
 _HERE = Path(__file__).parent
 _SCRIPTS = ("elements", "trace", "labels", "rows", "plot", "main")
@@ -48,6 +48,6 @@ def _check_replaceable(target: Path) -> None:
     if target.suffix.lower() not in (".html", ".htm"):
         raise DataError(f"A report is an HTML file. Give a name that ends in .html, not {target}.")
     if target.exists():
-        with naming(target), target.open("rb") as file:
+        with as_data_error(target), target.open("rb") as file:
             if _MARK not in file.read(_MARK_WITHIN_BYTES):
                 raise DataError(f"{target} exists and is not a report. Choose another name.")
