@@ -13,16 +13,22 @@ from promptflow_icl.lm.transcript import Decoder
 from promptflow_icl.types import Constraint
 
 FIELDS = ("structured_outputs", "grammar", "response_format")
+_OPERATOR = re.compile(r"[\\.^$*+?()[\]{}|]")
 _WRAPPED = re.compile(r'\s*\{\s*"value"\s*:\s*')
 
 
 def encode(
-    constraint: Constraint | None, style: ConstraintStyle | None
+    constraint: Constraint | None, style: ConstraintStyle | None, *, after_thought: bool = False
 ) -> tuple[dict[str, Any], Decoder | None]:
     if constraint is None or style in (None, "none"):
         return {}, None
     choice, regex = constraint.choice, constraint.regex or ""
     if style == "native":
+        if after_thought:
+            # vLLM constrains from the closing tag on, where a model wants a blank line. Denied
+            # that, it picks almost at random, even against its own thought.
+            literals = (_OPERATOR.sub(r"\\\g<0>", text) for text in choice or ())
+            choice, regex = None, rf"\n{{0,2}}({'|'.join(literals) or regex})"
         shape: dict[str, Any] = {"choice": choice} if choice else {"regex": regex}
         shape = shape if constraint.json is None else {"json": dict(constraint.json)}
         return {"structured_outputs": shape}, None

@@ -91,7 +91,9 @@ class Sender:
             sampling["max_tokens"] = max(
                 1, min(sampling["max_tokens"], left // (2 - bool(counted)))
             )
-        shape, decoder = constraints.encode(request.constraint, profile.constraints)
+        shape, decoder = constraints.encode(
+            request.constraint, profile.constraints, after_thought=generation.thinks
+        )
         sampling = wire.without_refused(sampling | generation.fields, profile)
         return {
             "model": model.name,

@@ -54,9 +54,10 @@ def test_every_library_that_the_package_imports_is_declared():
                 names = [node.module] if hasattr(node, "module") else [x.name for x in node.names]
                 imported |= {name.partition(".")[0] for name in names}
     extras = PROJECT["optional-dependencies"]
-    declared = modules_of([*PROJECT["dependencies"], *extras["local"], *extras["cpu"]])
-    # IPython is imported inside a notebook only.
-    assert imported - declared - sys.stdlib_module_names <= {"promptflow_icl", "IPython", "ray"}
+    for_users = [line for name in extras.keys() - {"dev", "bench"} for line in extras[name]]
+    declared = modules_of([*PROJECT["dependencies"], *for_users])
+    # IPython is imported only inside a notebook, and pandas only to make one of its frames.
+    assert imported - declared - sys.stdlib_module_names <= {"promptflow_icl", "IPython", "pandas"}
 
 
 def test_without_extras_help_works_and_each_command_names_its_extra(tmp_path):

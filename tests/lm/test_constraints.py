@@ -4,6 +4,7 @@ import re
 import pytest
 
 from promptflow_icl.lm.connect import connect
+from promptflow_icl.lm.constraints import encode
 from promptflow_icl.lm.patterns import as_grammar, as_json_pattern, portable
 from promptflow_icl.types import Constraint, Prompt, Request
 
@@ -105,3 +106,12 @@ def test_what_crashes_ollama_is_taken_out_of_a_schema():
         "pattern": {"type": "string", "pattern": r"^([\u0030-\u0039])$", "maxLength": 9},
         "long": {"type": "string"},
     }
+
+
+@pytest.mark.parametrize(
+    "constraint", [Constraint(choice=("C++", "a.b")), Constraint(regex=r"C\+\+|a\.b")]
+)
+def test_after_a_thought_vllms_constraint_allows_the_blank_line_that_a_model_writes(constraint):
+    regex = encode(constraint, "native", after_thought=True)[0]["structured_outputs"]["regex"]
+    texts = ["\n\nC++", "\na.b", "C++", "\n\naxb", "\n\n"]
+    assert [bool(re.fullmatch(regex, text)) for text in texts] == [True, True, True, False, False]
