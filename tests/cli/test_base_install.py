@@ -56,6 +56,7 @@ def test_every_library_that_the_package_imports_is_declared():
     extras = PROJECT["optional-dependencies"]
     for_users = [line for name in extras.keys() - {"dev", "bench"} for line in extras[name]]
     declared = modules_of([*PROJECT["dependencies"], *for_users])
+    declared |= modules_of(["pydantic-monty-client"])  # It holds the module of pydantic-monty.
     # IPython is imported only inside a notebook, and pandas only to make one of its frames.
     assert imported - declared - sys.stdlib_module_names <= {"promptflow_icl", "IPython", "pandas"}
 

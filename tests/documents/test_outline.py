@@ -22,12 +22,14 @@ def paragraphs_of(section):
 
 
 def edits(paragraph, other):
-    words = paragraph.rstrip()
-    gap = paragraph[len(words) :]
-    yield "reword", [f"Note that {paragraph}"]
-    yield "reword", [f"{words} One more sentence now ends this paragraph.{gap}"]
+    """Code is edited between its fences, as the readers always close a block that they open."""
+    gap = paragraph[len(paragraph.rstrip()) :]
+    fenced = re.fullmatch(r"(?s)(`{3,}\n)(.*)(\n`{3,}\s*)", paragraph)
+    start, words, end = fenced.groups() if fenced else ("", paragraph.rstrip(), gap)
+    yield "reword", [f"{start}Note that {words}{end}"]
+    yield "reword", [f"{start}{words} One more sentence now ends this paragraph.{end}"]
     yield "remove", []
-    yield "grow", [f"{words} {other}{gap}"]
+    yield "grow", [f"{start}{words} {other}{end}"]
     yield "replace", [other + gap]
     yield "add", [other + (gap or "\n\n"), paragraph]
 
@@ -45,7 +47,7 @@ def test_changing_any_one_paragraph_changes_few_chunks(shared_data):
     files, _ = find_files([shared_data / "docs"])
     outlines = [read_outline(file.path, format_of(file.path)) for file in files]
     every = [p.strip() for o in outlines for s in o.sections for p in paragraphs_of(s)]
-    prose = [paragraph for paragraph in every if 150 < len(paragraph) < 500]
+    prose = [text for text in every if 150 < len(text) < 500 and "```" not in text]
     rng, changed = random.Random(0), defaultdict(Counter)
     for file, outline in zip(files, outlines, strict=True):
         before = {str(chunk.passage) for chunk in outline.chunks(file.name, fit)}

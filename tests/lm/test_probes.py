@@ -128,9 +128,10 @@ def test_with_no_reasoning_parser_the_constraint_still_starts_after_the_thought(
 def test_with_a_reasoning_parser_that_takes_one_request(mock):
     mock.show_template(always_thinking)
     mock.probe = lambda h: h.say(None, reasoning="The user greets", finish="length")
-    mock.default = lambda h: h.say(h.allowed(), reasoning="Hm")
+    mock.default = lambda h: h.say("\n\nParis", reasoning="Hm")
     reply = ask(connect(mock.url), constraint=Constraint(choice=("Paris",)))
     assert (reply.completions, len(mock.asked)) == ((Completion("Paris", thought="Hm"),), 1)
+    assert mock.asked[0]["structured_outputs"] == {"regex": r"\n{0,2}(Paris)"}
 
 
 def refusing_system(body):
