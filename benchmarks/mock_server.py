@@ -49,7 +49,9 @@ def _http(content: object, status: int = 200, header: str = "") -> bytes:
 
 
 def _completion(request: dict[str, Any], fault: str | None) -> bytes:
-    text = _text(request["messages"][-1]["content"])
+    # In a retry, the last turn only says what was invalid.
+    turns = [turn["content"] for turn in reversed(request["messages"])]
+    text = _text(next((turn for turn in turns if "#" in turn), turns[0]))
     spoilt = {"empty": "", "null": None, "cut": text[:2], "unreadable": "12 or 13"}
     choice = {
         "message": {"role": "assistant", "content": spoilt.get(fault or "", text)},
