@@ -1,4 +1,4 @@
-"""Any value as JSON data, as a digest, or as text that can be encoded."""
+"""Any value as JSON data or as a digest, and text in a form that is safe to pass on."""
 
 import hashlib
 import json
@@ -25,3 +25,9 @@ def digest(value: Any) -> str:
 def encodable(text: str) -> str:
     """`text` without lone surrogates, which no tokenizer takes."""
     return text.encode(errors="replace").decode()
+
+
+def as_pattern(*texts: str) -> str:
+    """A regular expression for any one of the texts, in the syntax that grammar engines share."""
+    escaped = (re.sub(r"[\\.^$*+?()\[\]{}|]", r"\\\g<0>", text) for text in texts)
+    return "|".join(escaped).replace("\n", r"\n")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import warnings
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -178,9 +179,11 @@ class Call:
 
     def check_filtered(self, passages: Sequence[Passage]) -> None:
         """Refuse passages that did not come through `search`, and so past the filter."""
-        searches = (trace for trace in self.trace.children if trace.kind == "search")
-        found = [passage for trace in searches for passage in trace.ranked]
-        if not all(any(p.id == f.id and p.text in f.text for f in found) for p in passages):
+        texts_by_id: dict[str, set[str]] = defaultdict(set)
+        for trace in self.trace.children:
+            for found in trace.ranked if trace.kind == "search" else ():
+                texts_by_id[found.id].add(found.text)
+        if not all(any(p.text in text for text in texts_by_id[p.id]) for p in passages):
             raise DefinitionError(
                 f"'{self.trace.name}' has where=, so its passages must come from call.search(). "
                 "It may shorten their text, and no more."

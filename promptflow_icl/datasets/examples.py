@@ -87,10 +87,13 @@ def load_examples(
     return sampled(examples, limit, seed)
 
 
-def as_examples(data: Iterable[Example] | Frame) -> list[Example]:
-    """The examples as a list. A DataFrame's rows become examples as a file's do."""
+def as_examples(
+    data: Iterable[Example] | Frame | PathLike, step: Step[..., Any] | None = None
+) -> list[Example]:
+    """The examples as a list, whether they are given as such, as a DataFrame or as a file."""
     given: Any = data
-    return load_examples(given) if is_frame(given) else list(given)
+    is_table = is_frame(given) or isinstance(given, str | os.PathLike)
+    return load_examples(given, step) if is_table else list(given)
 
 
 def sampled(examples: list[Example], limit: int | None, seed: int) -> list[Example]:

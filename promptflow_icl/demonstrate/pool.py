@@ -1,6 +1,5 @@
 """The examples that a strategy draws its demonstrations from."""
 
-import os
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -15,7 +14,6 @@ def as_pool(examples: Any) -> tuple[Example, ...]:
     if isinstance(examples, list | tuple):
         return tuple(examples)
     # Its readers are slow to import.
-    from promptflow_icl.datasets.examples import as_examples, load_examples
+    from promptflow_icl.datasets.examples import as_examples
 
-    is_file = isinstance(examples, str | os.PathLike)
-    return tuple(load_examples(examples) if is_file else as_examples(examples))
+    return tuple(as_examples(examples))

@@ -1,6 +1,5 @@
 """Runs a program over labelled examples, and scores it."""
 
-import os
 import time
 import warnings
 from collections import Counter
@@ -9,12 +8,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from promptflow_icl.core.frames import is_frame
 from promptflow_icl.core.scope import current
 from promptflow_icl.core.step import Step, step_of
 from promptflow_icl.core.threads import default_concurrency
 from promptflow_icl.datasets.columns import mapped
-from promptflow_icl.datasets.examples import load_examples
+from promptflow_icl.datasets.examples import as_examples
 from promptflow_icl.demonstrate.pool import Examples
 from promptflow_icl.errors import DataError, DefinitionError
 from promptflow_icl.evaluation.attempt import Attempt, Details, Outcome, Task
@@ -81,9 +79,7 @@ def checked(program: Step[..., Any], examples: Examples, *metrics: Metric) -> li
     """The examples, once each is known to fit the program, and to have what the metrics read."""
     if not isinstance(program, Step):
         raise DefinitionError(f"Expected a step, and got {program!r}. Decorate it: @icl.program.")
-    given: Any = examples
-    is_table = is_frame(given) or isinstance(given, str | os.PathLike)
-    examples = load_examples(given, program) if is_table else list(given)
+    examples = as_examples(examples, program)
     if not examples:
         raise DataError("There are no examples.")
     for number, example in enumerate(examples, 1):

@@ -10,10 +10,10 @@ from pydantic_core import from_json
 from promptflow_icl.lm.patterns import as_grammar, as_json_pattern, portable
 from promptflow_icl.lm.profile import ConstraintStyle
 from promptflow_icl.lm.transcript import Decoder
+from promptflow_icl.plain import as_pattern
 from promptflow_icl.types import Constraint
 
 FIELDS = ("structured_outputs", "grammar", "response_format")
-_OPERATOR = re.compile(r"[\\.^$*+?()[\]{}|]")
 _WRAPPED = re.compile(r'\s*\{\s*"value"\s*:\s*')
 
 
@@ -27,8 +27,7 @@ def encode(
         if after_thought:
             # vLLM constrains from the closing tag on, where a model wants a blank line. Denied
             # that, it picks almost at random, even against its own thought.
-            literals = (_OPERATOR.sub(r"\\\g<0>", text) for text in choice or ())
-            choice, regex = None, rf"\n{{0,2}}({'|'.join(literals) or regex})"
+            choice, regex = None, rf"\n{{0,2}}({as_pattern(*choice or ()) or regex})"
         shape: dict[str, Any] = {"choice": choice} if choice else {"regex": regex}
         shape = shape if constraint.json is None else {"json": dict(constraint.json)}
         return {"structured_outputs": shape}, None

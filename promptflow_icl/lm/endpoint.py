@@ -65,7 +65,7 @@ class Endpoint:
         self._last_success = -math.inf
         # When the latest requests to the model were sent, and when they were answered.
         self._answered: deque[tuple[float, float]] = deque(maxlen=concurrency)
-        # Whether the last attempt found nothing that listens.
+        # Whether the server has stopped listening, and has not yet come back.
         self._gone = False
         self._closed = False
         self._process: int | None = None
@@ -148,7 +148,8 @@ class Endpoint:
             asked_pause = 0.0
             try:
                 async with contextlib.aclosing(await self._send(path, body)) as response:
-                    self._gone = False
+                    # llama.cpp listens again at once, and answers 503 until its model is loaded.
+                    self._gone &= response.status_code == 503
                     if response.is_success:
                         return await read(response)
                     status, reason = response.status_code, await self._reason(response)
@@ -156,6 +157,8 @@ class Endpoint:
                     if status == 501 or (status < 500 and status not in (408, 429)):
                         raise self._refusal(f"{self.url}{path} {problem}.", status, reason)
                     asked_pause = _retry_after(response.headers.get("retry-after", ""))
+                    if self._gone:
+                        asked_pause = asked_pause or self._pause_for_restart(problem)
             except (*TRANSPORT_ERRORS, Garbled) as error:
                 cause = re.sub(r" ssl:<.*?>", "", self.address.redact(str(error)))[:500].rstrip(".")
                 problem = f"failed: {cause or type(error).__name__}"

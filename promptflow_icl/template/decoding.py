@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from promptflow_icl.plain import as_pattern
 from promptflow_icl.template.form import Form
-from promptflow_icl.template.scalars import escape
 from promptflow_icl.types import Constraint, Mode, Prompt
 
 _ONE_LINE = r"[^\n]+"
@@ -20,14 +20,14 @@ def constraint(
     continues = mode == "completion" or (mode == "chat" and prompt.messages[-1].role != "user")
     if choices and not (others or continues):
         return Constraint(choice=tuple(choices))
-    pattern = "|".join(map(escape, choices)) or first.codec.pattern
+    pattern = as_pattern(*choices) or first.codec.pattern
     if not (pattern or others):
         return None
     if mode == "chat":
         # A new turn often repeats the label. Denied that, the model goes on to a wrong value.
-        lead = " ?" if continues else f"({escape(first.label)}: )?"
+        lead = " ?" if continues else f"({as_pattern(first.label)}: )?"
         return Constraint(regex=rf"{lead}({pattern})\.?")
-    rest = "".join(rf"\n{escape(f.label)}: ({f.codec.pattern or _ONE_LINE})" for f in others)
+    rest = "".join(rf"\n{as_pattern(f.label)}: ({f.codec.pattern or _ONE_LINE})" for f in others)
     # A base model ends a value with a full stop or a new line. Denied those, it adds digits.
     return Constraint(regex=rf" ?({pattern or _ONE_LINE}){rest}\.?\n?")
 

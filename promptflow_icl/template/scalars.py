@@ -10,6 +10,7 @@ from decimal import Decimal, InvalidOperation
 from fractions import Fraction
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
+from promptflow_icl.plain import as_pattern
 from promptflow_icl.template.schemas import DATE_PATTERN, TIME_PATTERN
 
 Number = TypeVar("Number", Fraction, Decimal)
@@ -48,11 +49,6 @@ _TWELVE_HOUR = re.compile(
     r"(?<![\d:])(?P<hour>0?[1-9]|1[0-2])(?P<rest>(:\d\d){1,2}) ?(?P<half>[AaPp])[Mm]$"
 )
 _DATE_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%B %d %Y", "%d %B %Y", "%b %d %Y", "%d %b %Y")
-
-
-def escape(text: str) -> str:
-    """Like re.escape, but in the syntax that every grammar engine shares."""
-    return re.sub(r"[\\.^$*+?()\[\]{}|]", r"\\\g<0>", text).replace("\n", r"\n")
 
 
 def undressed(text: str) -> str:
@@ -139,7 +135,7 @@ def _choice(options: list[tuple[Any, list[str]]], words: Mapping[str, str]) -> C
             n[0] for option, n in named if value in (option, getattr(option, "value", option))
         )
 
-    return Codec(read, write, hint, "|".join(map(escape, shown)), shown)
+    return Codec(read, write, hint, as_pattern(*shown), shown)
 
 
 def _names(value: Any) -> list[str]:

@@ -182,6 +182,20 @@ def test_an_evaluation_waits_for_a_server_that_restarts(mock, monkeypatch):
     ]
 
 
+def test_a_run_waits_while_a_restarted_server_loads_its_model(mock, monkeypatch):
+    lm, again = gone(mock), []
+
+    def restart(*_, **__):
+        again.append(type(mock)(mock.server_port))
+        again[0].script = [lambda h: h.refuse("Loading model", 503)] * 2 * endpoint.ATTEMPTS
+
+    monkeypatch.setattr("warnings.warn", restart)
+    with icl.using(lm):
+        answers = ask.map(["Capital?"])
+    again[0].stop()
+    assert (answers, again[0].script) == (["Paris"], [])
+
+
 def test_a_run_stops_when_its_server_stays_away(mock):
     with (
         icl.using(gone(mock, timeout=0.5)),
