@@ -78,7 +78,9 @@ def plain_prompt(index: icl.Index, lm: icl.LM) -> Ask:
 def holds(answer: icl.Answer, value: str) -> bool:
     """answer_match ignores punctuation, so it would take the word "proxy" for `proxy=`."""
     return any(
-        each in answer.text if "=" in each else icl.answer_match(answer, each)
+        each in answer.text or f"`{each.removesuffix('=')}`" in answer.text
+        if "=" in each
+        else icl.answer_match(answer, each)
         for each in filter(None, value.split("|"))
     )
 

@@ -26,7 +26,7 @@ _LEAD = 2.5  # In shared words.
 _PROBE = "The shop opens at 9. The bank opens at 10."
 _CLAIMS = {
     "The bank opens at 9.": False,
-    "The shop is open from 9.": True,
+    "At 9, the shop opens.": True,
     "The zoo opens at 10.": False,
 }
 # By the model's id, as a user's own class need not be hashable.
