@@ -55,7 +55,7 @@ def render(
     reason: bool = False,
     has_tools: bool = False,
 ) -> Prompt:
-    """A prompt that ends on the label of the first field that the model is to write."""
+    """A prompt that ends on the cue for the first field that the model is to write."""
     signature = form.signature
     head = [instructions, *_format_lines(form, mode, reason, has_tools)]
     turns = [turn for demo in demos for turn in _demo_turns(form, mode, demo, reason)]
@@ -64,7 +64,11 @@ def render(
     head += [turn.content for turn in history if turn.role == "system"]
     turns += [turn for turn in history if turn.role != "system"]
     texts = _input_texts(form, mode, inputs, reveal=True)
-    turns.append(Message("user", _request(form, mode, texts, reason)))
+    cue = None
+    if reason and mode == "chat" and not any(demo.rationale for demo in demos):
+        # With no example of the order, a chat model answers first and justifies it afterwards.
+        cue = f"\n{_how_to_reason(form)} before you answer."
+    turns.append(Message("user", _request(form, mode, texts, reason, cue)))
     droppable = (*signature.passage_inputs, *signature.history_inputs)
     essential = " ".join(text for name, text in texts.items() if name not in droppable)
     system = "\n".join(filter(None, head))
@@ -183,7 +187,9 @@ def _input_texts(
     return texts
 
 
-def _request(form: Form, mode: Mode, texts: Mapping[str, str], reason: bool) -> str:
+def _request(
+    form: Form, mode: Mode, texts: Mapping[str, str], reason: bool, cue: str | None = None
+) -> str:
     signature = form.signature
     is_plain_chat = signature.history_inputs and len(form.inputs) == 2 and signature.output is str
     if mode == "chat" and is_plain_chat and len(texts) == 1 and not reason:
@@ -193,8 +199,12 @@ def _request(form: Form, mode: Mode, texts: Mapping[str, str], reason: bool) -> 
         for field in form.inputs
         if (text := texts.get(field.name)) is not None
     ]
-    cue = form.rationale if reason else form.reply_fields(mode)[0]
-    return "\n".join([*lines, f"{cue.label}:"])
+    first = form.rationale if reason else form.reply_fields(mode)[0]
+    return "\n".join([*lines, cue or f"{first.label}:"])
+
+
+def _how_to_reason(form: Form) -> str:
+    return form.rationale.description or "Reason step by step"
 
 
 def _alternating(turns: Iterable[Message]) -> tuple[Message, ...]:
@@ -234,8 +244,7 @@ def _format_lines(form: Form, mode: Mode, reason: bool, has_tools: bool) -> list
     if form.signature.cites:
         lines.append(_CITE)
     if reason:
-        how = form.rationale.description or "Reason step by step"
-        lines.append(f'{how}, then start a new line with "{first.label}:".')
+        lines.append(f'{_how_to_reason(form)}, then start a new line with "{first.label}:".')
     if form.record and first is not form.record:
         listed = (f"{f.label} ({a})" if (a := _about(f, mode)) else f.label for f in fields)
         lines.append(f"Write one labelled line for each of: {'; '.join(listed)}.")

@@ -12,6 +12,8 @@ from tests.helpers import WordEmbedder, answer, films, pairs, returning
 
 PINNED = Path(__file__).with_name("pinned-v1.json")
 MODES = ["chat", "completion", "seq2seq"]
+# The one intended change: a chat model that is shown no rationale gets this in place of the label.
+REASON_FIRST = "\nReason step by step before you answer."
 
 
 def stacks():
@@ -28,7 +30,8 @@ def stacks():
 
 
 def reply(prompt):
-    return "It is so.\nAnswer: Scott" if prompt.endswith("Reasoning:") else "Ridley Scott"
+    wants_reasons = prompt.endswith(("Reasoning:", REASON_FIRST))
+    return "It is so.\nAnswer: Scott" if wants_reasons else "Ridley Scott"
 
 
 def prompts(name, mode):
@@ -47,7 +50,17 @@ def saved(path):
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("name", stacks())
 def test_prompts_are_as_released(name, mode):
-    assert prompts(name, mode) == json.loads(PINNED.read_text("utf-8"))["prompts"][name][mode]
+    released = json.loads(PINNED.read_text("utf-8"))["prompts"][name][mode]
+    if mode == "chat":
+        released = [prompt.replace("Reasoning:", REASON_FIRST) for prompt in released]
+    assert prompts(name, mode) == released
+
+
+def test_a_chat_model_that_is_shown_a_rationale_gets_only_its_label():
+    shown = icl.few_shot([icl.Example({"question": "a"}, "b", rationale="c")])(answer)
+    with icl.using(lm := FakeLM(reply, mode="chat")):
+        icl.chain_of_thought()(shown)([], "Who made Alien?")
+    assert lm.prompts[0].endswith("Question: Who made Alien?\nReasoning:")
 
 
 def test_a_saved_program_is_as_released(tmp_path):
