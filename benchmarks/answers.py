@@ -76,13 +76,13 @@ def plain_prompt(index: icl.Index, lm: icl.LM) -> Ask:
 
 
 def holds(answer: icl.Answer, value: str) -> bool:
-    """answer_match ignores punctuation, so it would take the word "proxy" for `proxy=`."""
-    return any(
-        each in answer.text or f"`{each.removesuffix('=')}`" in answer.text
-        if "=" in each
-        else icl.answer_match(answer, each)
-        for each in filter(None, value.split("|"))
-    )
+    def has(wanted: str) -> bool:
+        if "=" not in wanted:
+            return bool(icl.answer_match(answer, wanted))
+        # A parameter must be written as code: answer_match would take the plain word "proxy".
+        return wanted in answer.text or f"`{wanted.removesuffix('=')}`" in answer.text
+
+    return any(map(has, filter(None, value.split("|"))))
 
 
 def outcome_of(row: Row, ask: Ask) -> Row:

@@ -135,7 +135,7 @@ def test_the_chat_model_verifies_unless_it_only_guesses(guesses, expected, monke
     def reply(prompt):
         if "Statement:" not in prompt:
             return "Scott is its maker. Cameron is its maker."
-        is_true = prompt.rpartition("Statement:")[2].strip().startswith(("Scott", "The shop"))
+        is_true = prompt.rpartition("Statement:")[2].strip().startswith(("Scott", "At 9"))
         return "yes" if guesses or is_true else "no"
 
     monkeypatch.setattr(verification, "is_entailed", lambda *_: False)
