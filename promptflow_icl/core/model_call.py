@@ -154,9 +154,9 @@ class ModelCall:
         choices: tuple[str, ...] = ()
         if form.span:
             choices = form.span.candidates(first.answer or written, fitted.inputs)
-            choices += ("None",) if unwrap(form.signature.output)[1] else ()
             if first.answer and not choices:
                 return first
+            choices += ("None",) if choices and unwrap(form.signature.output)[1] else ()
         turns: tuple[Message, ...]
         # To go on from the same words would begin the same sentence again, in place of a span.
         if info.mode == "chat" and (not info.continues or (form.span and first.answer)):

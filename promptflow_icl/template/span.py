@@ -70,13 +70,16 @@ class Span:
         raise ValueError(f"it must be {self.description}")
 
     def candidates(self, attempt: str, inputs: Mapping[str, Any]) -> tuple[str, ...]:
-        """The spans to choose from, after a reply that was none: those nearest to its words."""
+        """The spans to choose from, after a reply that was none: those made of its words.
+
+        Among others, a model that cannot say what it means takes any that starts alike.
+        """
         said = set(_keys(attempt))
         clauses = [part for text in self._texts(inputs) for part in _CLAUSE_END.split(text)]
         clauses.sort(key=lambda clause: -sum(map(len, said.intersection(_keys(clause)))))
-        nearest = [span for clause in clauses[:20] for span in self._phrases(clause[:2000])]
-        nearest.sort(key=lambda span: not said.issuperset(_keys(span)))
-        return tuple(dict.fromkeys([*self.also, *nearest]))[:_MOST_CANDIDATES]
+        spans = [span for clause in clauses[:20] for span in self._phrases(clause[:2000])]
+        meant = [span for span in (*self.also, *spans) if said.issuperset(_keys(span))]
+        return tuple(dict.fromkeys([*self.also, *meant]))[:_MOST_CANDIDATES] if meant else ()
 
     def _phrases(self, clause: str) -> Iterator[str]:
         words = list(_WORD.finditer(clause))
@@ -113,10 +116,11 @@ class Span:
 
 
 def _search(phrase: str, texts: Sequence[str]) -> str | None:
-    """The phrase as whole words of one of the texts, in any case and with any spacing."""
+    """The phrase as whole words of one of the texts, whatever its case, spacing and commas."""
     if not phrase or len(phrase) > 2 * max(map(len, texts), default=0):
         return None
-    pattern = r"\s+".join(re.sub("['’]", "['’]", re.escape(word)) for word in phrase.split())
+    words = re.split(r",?\s+", phrase)
+    pattern = r",?\s+".join(re.sub("['’]", "['’]", re.escape(word)) for word in words)
     # Neither "art" in "party", nor "500" in "1,500".
     before = rf"(?<!{_LETTER})(?<!\d[.,](?=\d))" if re.match(_LETTER, phrase) else ""
     after = rf"(?!{_LETTER})(?!(?<=\d)[.,]\d)" if re.match(_LETTER, phrase[-1]) else ""

@@ -39,15 +39,35 @@ def test_a_span_costs_one_request_and_is_spelt_as_its_source(written, value):
 
 @pytest.mark.parametrize(
     "written",
-    ["It was Ridley Scott, of course.", "art", "500", "Ridley Scott made it in", "Yes, no"],
+    ["It was Ridley Scott, of course.", "Ridley Scott made it in", "Scott, Ridley"],
 )
-def test_any_other_text_is_asked_for_again_among_spans(written):
+def test_other_text_is_asked_for_again_among_the_spans_of_its_words(written):
     result, lm = run(read, [written, "Ridley Scott"], CONTEXT, "Who?")
     assert result.value == "Ridley Scott"
     choices = lm.requests[1].constraint.choice
-    assert {"yes", "no", "Ridley Scott", "$1,500"} <= set(choices)
+    assert {"yes", "no", "Ridley Scott"} <= set(choices)
+    assert not {"a party", "$1,500", "Scott made it in the"} & set(choices)
     assert all(run(read, [choice], CONTEXT, "Who?")[0].value for choice in choices)
     assert lm.requests[1].prompt.messages[-2] == icl.Message("assistant", written)
+
+
+@pytest.mark.parametrize("written", ["art", "500", "James Cameron"])
+def test_a_reply_with_no_word_of_the_source_is_corrected_and_not_forced_into_a_span(written):
+    result, lm = run(read, [written, "Ridley Scott"], CONTEXT, "Who?")
+    assert result.value == "Ridley Scott"
+    assert lm.requests[1].constraint is None
+    assert "it must be a phrase" in lm.requests[1].prompt.messages[-1].content
+
+
+def test_a_reply_with_both_other_words_chooses_between_them():
+    result, lm = run(read, ["Yes, no", "no"], CONTEXT, "Who?")
+    assert (result.value, lm.requests[1].constraint.choice) == ("no", ("yes", "no"))
+
+
+@pytest.mark.parametrize("written", ["pubs, bars, and inns", "pubs bars and inns"])
+def test_commas_do_not_tell_spans_apart(written):
+    context = [icl.Passage(text="It runs pubs, bars and inns.")]
+    assert run(read, [written], context, "What?")[0].value == "pubs, bars and inns"
 
 
 def test_in_a_long_context_the_candidates_are_few_and_near_the_reply():
