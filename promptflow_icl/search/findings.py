@@ -1,6 +1,5 @@
 """What the searches for one question have found, fused into one ranking."""
 
-import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -52,43 +51,41 @@ class Findings:
     ) -> list[Passage] | None:
         """Search for one hop's queries, and give their passages. None if none asks anything new.
 
-        `known` is a sentence of reasoning. It counts half as much as the queries together.
+        `known` is a sentence of reasoning. It counts half as much as the queries together, and is
+        searched for even without them: a model often stops with a name that it has not looked up.
         """
         asked = _ENOUGH | set(map(_normalised, self._call.trace.queries))
         fresh = [query.strip() for query in queries if query and _normalised(query) not in asked]
         # A hop ends the search when most of its samples say so.
-        if 2 * len(fresh) < len(queries) or not fresh:
-            return None
-        weights: dict[str, float] = dict(Counter(fresh))
+        goes_on = bool(fresh) and 2 * len(fresh) >= len(queries)
+        weights: dict[str, float] = dict(Counter(fresh)) if goes_on else {}
         if known and _normalised(known) not in asked:
-            weights.setdefault(known, len(fresh) / 2)
+            weights.setdefault(known, max(len(fresh), 1) / 2)
         rankings = [self._call.search(self._index, q, self._depth, chains=chains) for q in weights]
         self._hops.append(fuse(rankings, weights.values()))
-        return self._hops[-1]
+        return self._hops[-1] if goes_on else None
 
     def ranked(self) -> list[Passage]:
-        """After the protected places, each hop and then the question take turns."""
-        chosen = {_key(passage): passage for passage in self._first[:_PROTECTED]}
-        turns = [*self._hops, self._first]
-        for rank, results in itertools.product(
-            range(min(self._depth, sum(map(len, turns)))), turns
-        ):
-            if len(chosen) >= self._depth:
-                break
-            # A hop that found its passage among those already chosen has had its turn.
-            offered = results if results is self._first else results[: rank + 1]
-            if new := next((p for p in offered if _key(p) not in chosen), None):
-                chosen[_key(new)] = new
-        return list(chosen.values())[: self._depth]
+        """After the protected places, the question and each hop have an equal say."""
+        protected = self._first[:_PROTECTED]
+        placed = set(map(_key, protected))
+        # A query often finds the passage that it was written from, which must not cost it a place.
+        hops = [[passage for passage in hop if _key(passage) not in placed] for hop in self._hops]
+        fused = fuse([self._first, *hops], [1] * (1 + len(hops)))
+        return [*protected, *(p for p in fused if _key(p) not in placed)][: self._depth]
 
 
 def fuse(rankings: Iterable[Sequence[Passage]], weights: Iterable[float]) -> list[Passage]:
-    """Several rankings as one. By rank, as every retriever has a scale of its own."""
+    """Several rankings as one. By rank, as every retriever has a scale of its own.
+
+    A passage keeps its best score, so that `min_score` spares what any query was sure of.
+    """
     scores: dict[tuple[str, str], float] = {}
     found: dict[tuple[str, str], Passage] = {}
     for ranking, weight in zip(rankings, weights, strict=True):
         for rank, passage in enumerate(ranking, 1):
-            found.setdefault(key := _key(passage), passage)
+            if (key := _key(passage)) not in found or passage.score > found[key].score:
+                found[key] = passage
             scores[key] = scores.get(key, 0) + weight / rank
     return [found[key] for key in sorted(found, key=lambda key: -scores[key])]
 

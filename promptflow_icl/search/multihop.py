@@ -19,6 +19,8 @@ from promptflow_icl.search.findings import Findings, IndexSearch
 from promptflow_icl.search.query_step import MAX_HOPS, arguments, check_query_step
 from promptflow_icl.types import Passage
 
+# With more passages in view, a small model follows a name in the wrong one.
+_SHOWN_EACH_HOP = 2
 _SHOWN_TO_PICK = 240  # Characters of each passage.
 
 
@@ -80,8 +82,8 @@ class multihop(IndexSearch):
         findings = Findings(call, self.index, question, self.k, chains=chains)
         # A model that cannot write a query leaves the search as good as it was.
         with contextlib.suppress(ParseError):
-            for hop, write in enumerate(self._writers, 2):
-                context = findings.ranked()[: min(self.k, hop + 1)]
+            for hop, write in enumerate(self._writers, 1):
+                context = findings.ranked()[: min(self.k, _SHOWN_EACH_HOP * hop)]
                 so_far = "\n".join(call.trace.queries[1:])
                 run = write.run(**arguments(write, context, question, so_far))
                 written = run.value if isinstance(run.value, list) else [run.value]

@@ -99,6 +99,35 @@ def test_a_reasoned_hop_searches_for_its_sentence_too():
     assert titles(result)[:3] == ["Alien", "Heat", "Shields"]
 
 
+def test_the_last_sentence_of_reasoning_is_searched_for_though_no_query_follows():
+    replies = ["Ridley Scott grew up.\nSearch query: None", "x"]
+    step = icl.multihop(shelf := films(), hops=4, reason=True)(answer)
+    result, lm = run(step, replies, QUESTION)
+    assert (shelf.queries, len(lm.requests)) == ([QUESTION, "Ridley Scott grew up."], 2)
+    assert "Scott" in titles(result)
+
+
+class Scripted:
+    """Each query's passages, by the letters of their titles. The first scores 1 and the rest 0."""
+
+    def __init__(self, **found):
+        self.found = found
+
+    def search(self, query, k):
+        first, *rest = self.found[query]
+        return [icl.Passage(title=t, text="x", score=float(t == first)) for t in (first, *rest)]
+
+
+def test_a_hop_loses_no_place_by_finding_the_best_passages_again():
+    step = icl.multihop(Scripted(question="ABCDE", hop="ABXY"), k=5)(answer)
+    assert titles(run(step, ["hop", "x"], "question")[0]) == list("ABXYC")
+
+
+def test_a_passage_that_one_query_is_sure_of_passes_min_score():
+    step = icl.multihop(Scripted(question="ABCDE", hop="D"), min_score=0.5)(answer)
+    assert titles(run(step, ["hop", "x"], "question")[0]) == list("ABD")
+
+
 def test_a_models_query_starts_chains_of_its_own():
     class Chained(Shelf):
         def search_chains(self, question, k):
