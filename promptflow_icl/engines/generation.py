@@ -9,6 +9,7 @@ import torch
 
 from promptflow_icl.engines.batches import Prefill
 from promptflow_icl.engines.grammar import Grammars
+from promptflow_icl.engines.hardware import without_cudnn_attention
 from promptflow_icl.engines.model import Model
 from promptflow_icl.engines.sample import Sample, Task, is_wanted
 from promptflow_icl.engines.scoring import search_beams, split_candidates
@@ -59,7 +60,7 @@ class Generator:
     def run(self, jobs: Sequence[Job[Task, Reply]]) -> None:
         """Finish or fail every job, each as soon as its own samples end."""
         try:
-            with torch.inference_mode():
+            with torch.inference_mode(), without_cudnn_attention(torch):
                 self._score([job for job in jobs if job.item.candidates])
                 self._generate([job for job in jobs if not job.item.candidates])
         except (RuntimeError, MemoryError) as error:  # Mostly, out of memory.

@@ -71,6 +71,17 @@ def in_float32() -> Iterator[None]:
         _float32_only.reset(before)
 
 
+@contextmanager
+def without_cudnn_attention(torch: Any) -> Iterator[None]:
+    """cuDNN plans anew for each length of text, which on an H100 took longer than the pass."""
+    before = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(before)
+
+
 def accelerate(module: Any, precision: Precision | None = None) -> str:
     """Make a torch model fast for inference, in place, on the device where it is.
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from promptflow_icl.engines.hardware import in_float32
+from promptflow_icl.engines.hardware import in_float32, without_cudnn_attention
 from promptflow_icl.engines.model import Model
 from promptflow_icl.engines.vocabulary import Vocabulary
 from promptflow_icl.engines.worker import compute
@@ -50,7 +50,7 @@ class ResidualStream:
         size = max(_BATCH_TOKENS // max(map(len, rows)), 1)
         parts = []
         for span in (slice(start, start + size) for start in range(0, len(rows), size)):
-            with compute, in_float32(), torch.inference_mode():
+            with compute, in_float32(), torch.inference_mode(), without_cudnn_attention(torch):
                 parts.append(
                     self._pass(rows[span], ends[span], patch and (patch[0], patch[1][span]))
                 )

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import torch
 
+from promptflow_icl.engines.hardware import without_cudnn_attention
 from promptflow_icl.engines.model import Model
 from promptflow_icl.engines.worker import compute
 from promptflow_icl.errors import ContextOverflow, LMError, needs_extra
@@ -66,7 +67,7 @@ def train_adapter(
             for start in range(0, len(rows), _BATCH):
                 batch = sorted(rows[start : start + _BATCH], key=_length, reverse=True)
                 size = max(1, min(_BATCH // 2, _PASS_TOKENS // _length(batch[0])))
-                with compute:
+                with compute, without_cudnn_attention(torch):
                     for part in (batch[at : at + size] for at in range(0, len(batch), size)):
                         loss = _loss(model, part) * len(part)
                         (loss / len(batch)).backward()

@@ -117,6 +117,18 @@ def float32(monkeypatch):
     monkeypatch.setenv("ICL_PRECISION", "float32")
 
 
+@pytest.fixture(autouse=True)
+def gpu_only_if_marked(request, monkeypatch):
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def each_device(request):
+    """Runs a test on the CPU, and again where the default device is a GPU."""
+    return request.param
+
+
 @pytest.fixture
 def together():
     """Runs requests as one batch, by holding the worker back until all are queued."""

@@ -13,6 +13,7 @@ TRAIN = [icl.Example({"question": f"q{n}"}, "ok") for n in range(8)]
 
 
 @pytest.mark.parametrize("kind", ["llama", "gpt2", "t5"])
+@pytest.mark.usefixtures("each_device")
 def test_a_student_learns_the_accepted_runs_and_loads_through_hf(tiny, tmp_path, kind):
     result = icl.distill(
         icl.few_shot(pairs("shown"))(STEP),

@@ -21,7 +21,7 @@ HELLO = Request(prompt=Prompt("Hello"), max_tokens=12)
 
 @pytest.fixture
 def load(tiny):
-    return lambda kind, **options: connect(f"hf:{tiny(kind)[0]}", **{"device": "cpu", **options})
+    return lambda kind, **options: connect(f"hf:{tiny(kind)[0]}", **options)
 
 
 def text(lm, request, on_text=None):
@@ -50,6 +50,7 @@ def write(lm, monkeypatch, script):
 
 
 @pytest.mark.parametrize("kind", ["llama", "mistral", "lfm2", "phi3", "gpt2", "t5", "bart"])
+@pytest.mark.usefixtures("each_device")
 def test_greedy_output_is_that_of_transformers_batched_and_cached(
     tiny, load, together, monkeypatch, kind
 ):
@@ -76,22 +77,24 @@ def test_greedy_output_is_that_of_transformers_batched_and_cached(
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("kind", ["llama", "t5"])
-def test_a_gpu_gives_the_output_of_the_cpu(load, together, kind):
-    requests = [Request(prompt=Prompt(t), max_tokens=5 + len(t) % 7) for t in TEXTS]
-    assert together(load(kind, device="cuda:0"), requests) == together(load(kind), requests)
-
-
-@pytest.mark.gpu
 @pytest.mark.parametrize("precision", [None, "mixed", "bfloat16"])
 def test_a_gpu_is_the_default_and_scores_as_the_cpu_does(load, monkeypatch, precision):
     request = Request(prompt=Prompt(PREFIX), candidates=("yes", "no"))
-    expected = load("llama").submit(request).result().completions
+    expected = load("llama", device="cpu").submit(request).result().completions
     monkeypatch.delenv("ICL_PRECISION")
-    lm = load("llama", device=None, precision=precision)
+    lm = load("llama", precision=precision)
     assert lm._loaded().model.network.device.type == "cuda"
     for scored, right in zip(lm.submit(request).result().completions, expected, strict=True):
         assert scored.logprobs == pytest.approx(right.logprobs, abs=0.5)
+
+
+def test_cudnn_attention_is_off_during_a_pass_and_on_again_after_it(load):
+    lm, seen = load("llama"), set()
+    module = lm._loaded().model.network.module
+    module.register_forward_hook(lambda *_: seen.add(torch.backends.cuda.cudnn_sdp_enabled()))
+    text(lm, HELLO)
+    with worker.compute:
+        assert (seen, torch.backends.cuda.cudnn_sdp_enabled()) == ({False}, True)
 
 
 @pytest.mark.parametrize("kind", ["llama", "t5"])
@@ -108,6 +111,7 @@ def test_a_sample_depends_on_its_seed_and_not_its_batch(load, together, monkeypa
     assert set(shapes[1:]) == {(1, 1)}
 
 
+@pytest.mark.usefixtures("each_device")
 def test_samples_follow_the_models_distribution(tiny, load):
     _, model, tokenizer = tiny("gpt2")
     logits = model(torch.tensor([tokenizer.encode("Hello")])).logits[0, -1].detach()

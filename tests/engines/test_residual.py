@@ -6,6 +6,7 @@ PROMPTS = ["One prompt:", "Another, which is longer:"]
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "llama"])
+@pytest.mark.usefixtures("each_device")
 def test_the_stream_is_read_and_overwritten_at_the_last_token(tiny, kind):
     folder, model, tokenizer = tiny(kind)
     with icl.connect(f"hf:{folder}") as lm:

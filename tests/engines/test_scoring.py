@@ -22,17 +22,21 @@ def plain_logprobs(model, tokenizer, candidate, text=TEXT):
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "mistral", "lfm2", "t5", "bart"])
-def test_likelihoods_equal_those_of_plain_transformers(tiny, kind):
+def test_likelihoods_equal_those_of_plain_transformers(tiny, each_device, kind):
     folder, model, tokenizer = tiny(kind)
+    # A GPU sums in another order, and the tiny T5's large weights magnify the difference.
+    tolerance = 1e-3 if each_device == "cpu" else 2e-2
     with connect(f"hf:{folder}") as lm:
+        assert lm._loaded().model.network.device.type == each_device
         for _ in ("cold", "from the prefix cache"):
             reply = lm.submit(Request(prompt=Prompt(TEXT), candidates=CANDIDATES)).result()
             for candidate, scored in zip(CANDIDATES, reply.completions, strict=True):
                 expected = plain_logprobs(model, tokenizer, candidate)
-                assert scored.logprobs == pytest.approx(expected, abs=1e-3)
+                assert scored.logprobs == pytest.approx(expected, abs=tolerance)
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "llama"])
+@pytest.mark.usefixtures("each_device")
 def test_likelihoods_do_not_depend_on_their_batch(tiny, together, monkeypatch, kind):
     monkeypatch.setattr("promptflow_icl.engines.network._CHUNK", 20)
     folder, model, tokenizer = tiny(kind)
@@ -63,6 +67,7 @@ def test_likelihoods_stay_exact_in_mixed_precision_and_not_in_bfloat16(tiny, kin
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "t5"])
+@pytest.mark.usefixtures("each_device")
 def test_beam_search_equals_that_of_plain_transformers(tiny, kind):
     folder, model, tokenizer = tiny(kind)
     inputs = tokenizer(TEXT, return_tensors="pt")
