@@ -145,7 +145,7 @@ class Endpoint:
         give_up = time.monotonic() + self._timeout
         failures = 0
         while True:
-            asked_pause = 0.0
+            asked_pause, status = 0.0, 0
             try:
                 async with contextlib.aclosing(await self._send(path, body)) as response:
                     # llama.cpp listens again at once, and answers 503 until its model is loaded.
@@ -168,10 +168,10 @@ class Endpoint:
             failures += not asked_pause
             pause = asked_pause + FIRST_PAUSE * 2 ** max(failures - 1, 0) * random.uniform(0.5, 1)
             if failures == ATTEMPTS:
-                raise self._failure(path, f"{problem} ({failures} attempts)")
+                raise self._failure(path, f"{problem} ({failures} attempts)", status)
             if time.monotonic() + pause > give_up:
                 late = f"a retry in {pause:.1f} s would pass the deadline of {self._timeout:g} s"
-                raise self._failure(path, f"{problem} ({late})")
+                raise self._failure(path, f"{problem} ({late})", status)
             await asyncio.sleep(pause)
 
     async def _send(self, path: str, body: Body) -> httpx.Response:
@@ -213,10 +213,12 @@ class Endpoint:
         error.status, error.reason = status, reason
         return error
 
-    def _failure(self, path: str, problem: str) -> LMError:
+    def _failure(self, path: str, problem: str, status: int = 0) -> LMError:
         message = f"{self.url}{path} {problem}."
         if self._last_success >= 0 and not self._gone:
             return LMError(message)
+        if status == 503:
+            return LMUnavailable(f"{message} If it is still starting, try again in a moment.")
         return LMUnavailable(
             f"{message} Check the address, or start a server: `vllm serve MODEL`, `ollama serve` "
             "or `llama-server -m FILE`. The spec vllm:MODEL starts one, and hf:MODEL needs none."
