@@ -12,8 +12,17 @@ from tests.helpers import WordEmbedder, answer, films, pairs, returning
 
 PINNED = Path(__file__).with_name("pinned-v1.json")
 MODES = ["chat", "completion", "seq2seq"]
-# The one intended change: a chat model that is shown no rationale gets this in place of the label.
+# A chat model that is shown no rationale gets this in place of the label.
 REASON_FIRST = "\nReason step by step before you answer."
+
+
+def with_released_wording(stack, folder):
+    """A saved program keeps the wording of its hops, though the default has changed."""
+    file = json.loads(PINNED.read_text("utf-8"))["saved"]
+    for step in file["steps"].values():
+        step["traced"] = []
+    (folder / "released.json").write_text(json.dumps(file), "utf-8")
+    return stack.load(folder / "released.json")
 
 
 def stacks():
@@ -34,26 +43,29 @@ def reply(prompt):
     return "It is so.\nAnswer: Scott" if wants_reasons else "Ridley Scott"
 
 
-def prompts(name, mode):
+def prompts(stack, mode):
     with icl.using(lm := FakeLM(reply, mode=mode)):
-        stacks()[name]("Who made Alien?")
+        stack("Who made Alien?")
     return sorted(lm.prompts)
 
 
 def saved(path):
     train = [icl.Example({"question": "Who made Alien?"}, "Scott")]
     with icl.using(FakeLM(reply)):
-        icl.bootstrap(stacks()["multihop"], train).save(path)
+        icl.bootstrap(with_released_wording(stacks()["multihop"], path.parent), train).save(path)
     return json.loads(path.read_text("utf-8"))
 
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("name", stacks())
-def test_prompts_are_as_released(name, mode):
+def test_prompts_are_as_released(name, mode, tmp_path):
     released = json.loads(PINNED.read_text("utf-8"))["prompts"][name][mode]
     if mode == "chat":
         released = [prompt.replace("Reasoning:", REASON_FIRST) for prompt in released]
-    assert prompts(name, mode) == released
+    stack = stacks()[name]
+    if name == "multihop":
+        stack = with_released_wording(stack, tmp_path)
+    assert prompts(stack, mode) == released
 
 
 def test_a_chat_model_that_is_shown_a_rationale_gets_only_its_label():
