@@ -73,6 +73,6 @@ def test_the_entailment_model_takes_a_paraphrase_and_no_mix_of_two_sentences():
 def test_a_chat_model_on_vllm_streams_a_cited_answer(assistant, vllm_url):
     said = []
     with icl.using(vllm_url):
-        answer = assistant.ask.watch(said.append, "Who directed Alien?").value
-    assert "Ridley Scott" in answer.text and said[-1] == answer.answer
-    assert "Alien (film)" in [cited.title for cited in answer.citations]
+        answer = assistant.ask.watch(said.append, "What is the capital of Peru?").value
+    assert "Lima" in answer.text and said[-1] == answer.answer
+    assert answer.citations and all("Lima" in cited.quote for cited in answer.citations)
