@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from promptflow_icl.documents.sentences import sentence_spans
-from promptflow_icl.index.lexical import terms
+from promptflow_icl.index.lexical import STOP_WORDS, terms
 from promptflow_icl.template.cited import Citation
 from promptflow_icl.types import Passage
 
@@ -55,8 +55,12 @@ def quotable(text: str) -> list[Statement]:
 
 
 def closest_quote(passage: Passage, *texts: str) -> Citation:
-    """Quotes the statement that has most terms of the first text. Later texts break ties."""
-    wanted = [set(terms(text)) for text in texts]
+    """Quotes the statement that has most terms of the first text. Later texts break ties.
+
+    Stop words break only the ties that are left, as any long sentence has many.
+    """
+    whole = [set(terms(text)) for text in texts]
+    wanted = [*(each - STOP_WORDS for each in whole), *whole]
 
     def shared(statement: Statement) -> list[int]:
         return [len(each.intersection(terms(statement.text))) for each in wanted]

@@ -305,3 +305,9 @@ def test_an_assistant_saved_by_the_first_release_keeps_what_it_learned(is_tuned,
     (prompt,) = lm.prompts
     assert "Who directed Alien?" in prompt and "Who directed Heat?" in prompt
     assert ("shyly" in prompt, "<passage>" in prompt) == (is_tuned, is_tuned)
+
+
+def test_a_quote_is_chosen_by_the_words_that_matter():
+    index = Shelf(Peru="Peru is a country on the coast of South America. Its capital is Lima.")
+    answer, _ = asked("What is the capital of Peru?", "The capital of Peru is Lima.", index=index)
+    assert [cited.quote for cited in answer.citations] == ["Its capital is Lima."]
