@@ -63,7 +63,8 @@ def closest_quote(passage: Passage, *texts: str) -> Citation:
     wanted = [*(each - STOP_WORDS for each in whole), *whole]
 
     def shared(statement: Statement) -> list[int]:
-        return [len(each.intersection(terms(statement.text))) for each in wanted]
+        held = set(terms(statement.text))
+        return [len(each & held) for each in wanted]
 
     best = max(quotable(passage.text), key=shared, default=None)
     span = (best.start, best.end) if best and any(shared(best)) else (0, None)

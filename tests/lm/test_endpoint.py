@@ -196,9 +196,8 @@ def test_a_run_waits_while_a_restarted_server_loads_its_model(mock, monkeypatch)
     assert (answers, again[0].script) == (["Paris"], [])
 
 
-def test_a_server_that_is_still_starting_is_not_called_missing(mock, monkeypatch):
-    handler = mock.RequestHandlerClass
-    monkeypatch.setattr(handler, "do_GET", lambda self: self.refuse("Loading model", 503))
+def test_a_server_that_is_still_starting_is_not_called_missing(mock):
+    mock.routes["/v1/models"] = lambda h: h.refuse("Loading model", 503)
     with pytest.raises(LMUnavailable, match=r"Loading model \(5 attempts\). If it is still start"):
         answer(connect(mock.url))
 
