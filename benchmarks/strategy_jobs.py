@@ -77,6 +77,12 @@ def hotpotqa(given: Inputs) -> Work:
     )
 
 
+@icl.program
+def search_only(context: list[icl.Passage], question: str) -> str:
+    """Recall needs no reader, so the tokens counted are the search's own."""
+    return ""
+
+
 def musique(given: Inputs) -> Work:
     dev = given.data / "musique/dev.jsonl"
     index = given.index("musique", lambda: question_sets.musique(dev))
@@ -86,17 +92,13 @@ def musique(given: Inputs) -> Work:
         datasets.load_questions(dev, first=given.limit),
         ["f1", "recall_at_5"],
         retrieve_read=lambda: HOTPOTQA.retrieve_read(task, k=5),
-        chains=lambda: icl.multihop(index(), k=5, queries=0)(read),
         multihop=lambda: icl.multihop(index(), hops=4, k=5)(read),
-        reason=lambda: icl.multihop(index(), hops=4, k=5, reason=True)(read),
-        pick=lambda: icl.multihop(index(), hops=4, k=5, reason=True, pick=True)(read),
+        retrieve=lambda: icl.retrieve(index(), k=5)(search_only),
+        chains=lambda: icl.multihop(index(), k=5, queries=0)(search_only),
+        queries=lambda: icl.multihop(index(), hops=4, k=5)(search_only),
+        reason=lambda: icl.multihop(index(), hops=4, k=5, reason=True)(search_only),
+        pick=lambda: icl.multihop(index(), hops=4, k=5, pick=True)(search_only),
     )
-
-
-@icl.program
-def search_only(context: list[icl.Passage], question: str) -> str:
-    """Recall needs no reader, so the tokens counted are the search's own."""
-    return ""
 
 
 def two_wiki(given: Inputs) -> Work:
@@ -229,11 +231,11 @@ JOBS = {
         50,
         musique,
         [
-            ("chains", "retrieve-read", "f1"),
             ("multihop", "retrieve-read", "f1"),
-            ("multihop", "chains", "recall_at_5"),
+            ("chains", "retrieve", "recall_at_5"),
+            ("queries", "chains", "recall_at_5"),
             ("reason", "chains", "recall_at_5"),
-            ("pick", "reason", "recall_at_5"),
+            ("pick", "chains", "recall_at_5"),
         ],
     ),
     "2wiki": Job(
