@@ -54,16 +54,26 @@ class Findings:
         `known` is a sentence of reasoning. It counts half as much as the queries together, and is
         searched for even without them: a model often stops with a name that it has not looked up.
         """
-        asked = _ENOUGH | set(map(_normalised, self._call.trace.queries))
-        fresh = [query.strip() for query in queries if query and _normalised(query) not in asked]
+        fresh = [query.strip() for query in queries if query and self._is_fresh(query)]
         # A hop ends the search when most of its samples say so.
         goes_on = bool(fresh) and 2 * len(fresh) >= len(queries)
         weights: dict[str, float] = dict(Counter(fresh)) if goes_on else {}
-        if known and _normalised(known) not in asked:
+        if known and self._is_fresh(known):
             weights.setdefault(known, max(len(fresh), 1) / 2)
         rankings = [self._call.search(self._index, q, self._depth, chains=chains) for q in weights]
         self._hops.append(fuse(rankings, weights.values()))
         return self._hops[-1] if goes_on else None
+
+    def follow_answer(self, query: str, answer: str) -> None:
+        """Add to the last hop a search for the words that its answer brings.
+
+        An answer often names the next thing to look up, and the model then does not ask about it.
+        """
+        asked = set(map(_normalised, query.split()))
+        news = " ".join(word for word in answer.split() if _normalised(word) not in asked)
+        if self._is_fresh(news):
+            found = self._call.search(self._index, news, self._depth)
+            self._hops[-1] = fuse([self._hops[-1], found], [1, 1])
 
     def ranked(self) -> list[Passage]:
         """After the protected places, the question and each hop have an equal say."""
@@ -73,6 +83,9 @@ class Findings:
         hops = [[passage for passage in hop if _key(passage) not in placed] for hop in self._hops]
         fused = fuse([self._first, *hops], [1] * (1 + len(hops)))
         return [*protected, *(p for p in fused if _key(p) not in placed)][: self._depth]
+
+    def _is_fresh(self, query: str) -> bool:
+        return _normalised(query) not in {*_ENOUGH, *map(_normalised, self._call.trace.queries)}
 
 
 def fuse(rankings: Iterable[Sequence[Passage]], weights: Iterable[float]) -> list[Passage]:
@@ -91,7 +104,7 @@ def fuse(rankings: Iterable[Sequence[Passage]], weights: Iterable[float]) -> lis
 
 
 def _normalised(query: str) -> str:
-    return " ".join(query.casefold().strip(" .?!\"'`*").split())
+    return " ".join(query.casefold().strip(" .,?!\"'`*").split())
 
 
 def _key(passage: Passage) -> tuple[str, str]:

@@ -68,7 +68,9 @@ class self_ask(IndexSearch):
             if (found := findings.follow([asked])) is None:
                 break
             with contextlib.suppress(ParseError):
-                learned.append(f"{asked} {look_up(found[:_PASSAGES_READ], asked).rstrip('.')}.")
+                answer = look_up(found[:_PASSAGES_READ], asked).rstrip(".")
+                learned.append(f"{asked} {answer}.")
+                findings.follow_answer(asked, answer)
         return [*findings.ranked(), *notes()]
 
     def inner_steps(self) -> Sequence[Step[..., Any]]:

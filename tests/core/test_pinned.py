@@ -25,6 +25,10 @@ def with_released_wording(stack, folder):
     return stack.load(folder / "released.json")
 
 
+@icl.step(template=PINNED.with_name("self_ask-v1.toml"), stop="\n")
+def released_follow_up(question: str, known: str) -> str: ...
+
+
 def stacks():
     knn = icl.knn_demos(pairs("Who made Heat?", "blue sky"), k=1, embedder=WordEmbedder())
     demonstrated = icl.few_shot(pairs("a", "b", "c", "d"), k=2, seed=3)(knn(answer))
@@ -32,7 +36,7 @@ def stacks():
     label = returning(Literal["film", "book"])
     return {
         "multihop": icl.multihop(films(), k=3)(reasoned),
-        "self_ask": icl.self_ask(films(), 1, k=2)(answer),
+        "self_ask": icl.self_ask(films(), 1, k=2, query=released_follow_up)(answer),
         "channel": icl.rank("channel")(label),
         "calibrated": icl.rank("calibrated")(label),
     }

@@ -92,6 +92,25 @@ def test_self_ask_answers_its_follow_ups_and_shows_them_to_the_step():
     assert titles(result) == ["Alien", "Heat", "Scott"]
 
 
+def test_self_ask_looks_up_a_name_that_only_an_answer_brings():
+    replies = ["Who made Heat?", "Michael Mann made Heat.", "None", "x"]
+    result, _ = run(icl.self_ask(shelf := films(), k=3)(answer), replies, "Heat or Alien?")
+    assert shelf.queries == ["Heat or Alien?", "Who made Heat?", "Michael Mann"]
+    assert titles(result) == ["Alien", "Heat", "Mann"]
+
+
+@pytest.mark.parametrize("said", ["No.", "Tyneside"])
+def test_an_answer_with_nothing_new_is_not_searched_for(said):
+    run(icl.self_ask(shelf := films())(answer), ["Tyneside?", said, "None", "x"], QUESTION)
+    assert shelf.queries == [QUESTION, "Tyneside?"]
+
+
+def test_an_answer_does_not_displace_the_passage_that_its_follow_up_found():
+    replies = ["Tyneside", "Chicago", "None", "x"]
+    result, _ = run(icl.self_ask(films(), k=4)(answer), replies, "Which director?")
+    assert titles(result) == ["Alien", "Heat", "Shields", "Mann"]
+
+
 def test_a_reasoned_hop_searches_for_its_sentence_too():
     replies = ["Alien is by Ridley Scott.\nSearch query: Tyneside", "x"]
     result, _ = run(icl.multihop(shelf := films(), k=4, reason=True)(answer), replies, QUESTION)
