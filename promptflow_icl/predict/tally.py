@@ -1,6 +1,7 @@
 """Which samples give the same answer."""
 
 import dataclasses
+import functools
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -23,6 +24,8 @@ _QUALIFIERS = re.compile(
     r"\d|n['’]t\b|\b(?:not?|non|never|neither|nor|without|cannot|and|or|but|than|before|after"
     r"|nicht|kein\w*|pas|não|sin|sem|sans|ohne|senza|und|et)\b"
 )
+# Only these may come before a number or a short word, and leave it the same answer.
+_LEAD_IN = {"a", "an", "the", "in", "on", "at", "it", "is", "was", "year"}
 
 
 def tally(samples: list[Sample], output: Any) -> list[list[Sample]]:
@@ -98,9 +101,23 @@ def _fields(value: Any) -> list[tuple[str, Hashable]]:
 def _merge_spans(groups: dict[Any, list[Sample]], source: str) -> dict[Hashable, list[Sample]]:
     """Count "Sir Ridley Scott" with "Ridley Scott", where both point to one place in the source."""
     words = {key: _padded(key) for key in groups if len(key.split()) <= _MAX_SPAN_WORDS}
+    spelling = {key: groups[key][0].value for key in words}
+    source_words, everything = _padded(source.casefold()), "\n".join([source, *spelling.values()])
+    known_names = functools.cache(lambda key: _name_parts(key, everything))
+
+    def is_inside(shorter: str, longer: str) -> bool:
+        if not _same_span(words[shorter], words[longer], source_words):
+            return False
+        # A Ridley Scott whom the source lacks is not its Scott, if there is a Tony Scott about.
+        return words[longer] in source_words or not any(
+            side == other_side and part != other
+            for side, part in _name_parts(shorter, spelling[longer])
+            for other_side, other in known_names(shorter)
+        )
+
     root: dict[str, str] = {}
     for longer in sorted(words, key=len):
-        inside = {root[key] for key in root if _same_span(words[key], words[longer], source)}
+        inside = {root[key] for key in root if is_inside(key, longer)}
         # "Scott and Mann" sides with neither of its two.
         root[longer] = inside.pop() if len(inside) == 1 else longer
     merged: dict[Hashable, list[Sample]] = defaultdict(list)
@@ -110,9 +127,13 @@ def _merge_spans(groups: dict[Any, list[Sample]], source: str) -> dict[Hashable,
 
 
 def _same_span(shorter: str, longer: str, source: str) -> bool:
-    # More words may change a number or a yes: "5 million", "no idea".
-    if shorter not in longer or not re.search(r"[^\W\d]{4}", shorter):
+    if shorter not in longer:
         return False
+    # More words may change a number or a yes: "5 million", "over 5", "no idea".
+    if not re.search(r"[^\W\d]{4}", shorter):
+        return longer.endswith(shorter) and _LEAD_IN.issuperset(
+            longer.removesuffix(shorter).split()
+        )
     if _QUALIFIERS.search(longer.replace(shorter, " ", 1)):
         return False
     if longer in source:
@@ -121,11 +142,22 @@ def _same_span(shorter: str, longer: str, source: str) -> bool:
     return shorter in source or len(shorter.split()) > 1
 
 
+def _name_parts(span: str, text: str) -> set[tuple[str, str]]:
+    """The capitalised words that the text puts right beside the span, each with its side."""
+    beside = rf"(?i)\b(?:(?P<before>\w+) )?{re.escape(span)}\b(?: (?P<after>\w+))?"
+    return {
+        (side, word)
+        for found in re.finditer(beside, text)
+        for side, word in found.groupdict("").items()
+        if word[:1].isupper() and word.casefold() not in _LEAD_IN
+    }
+
+
 def _source_text(samples: list[Sample]) -> str:
     """The passages and texts that the model read."""
     steps = {id(step := sample.trace.last_step): step for sample in samples}
     texts = {show(value) for step in steps.values() for value in step.inputs.values()}
-    return _padded(" ".join(sorted(texts)).casefold())
+    return "\n".join(sorted(texts))
 
 
 def _padded(text: str) -> str:

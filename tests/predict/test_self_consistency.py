@@ -103,6 +103,11 @@ def test_lists_of_labels_agree_in_any_order_and_other_lists_do_not():
         ("Apollo 11 landed.", ["Apollo", "Apollo 11", "Apollo 11"], [2, 1]),
         ("Ada King wrote it.", ["Ada King", "Ada King or her tutor"], [1, 1]),
         ("It cost 5 million.", ["5", "5 million", "5 million"], [2, 1]),
+        ("Tony Scott made it.", ["Ridley Scott", "Ridley Scott", "Tony Scott", "Scott"], [2, 2]),
+        ("Tony Scott made it.", ["Ridley Scott", "Scott", "It is Scott"], [2, 1]),
+        ("", ["van Gogh", "Theo van Gogh", "Vincent van Gogh"], [1, 1, 1]),
+        ("It came out in 1979.", ["1979", "In 1979.", "It was in 1979", "1980", "1980"], [3, 2]),
+        ("", ["5", "over 5", "5 in", "minus 5"], [1, 1, 1, 1]),
         ("", ["Ada King", "Alan Kay", "Ada King and Alan Kay"], [1, 1, 1]),
     ],
 )
