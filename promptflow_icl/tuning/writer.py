@@ -26,7 +26,10 @@ _TASK = (
     "and write a new instruction for that step. Say what to write, and give general rules that "
     "would have avoided the mistakes. Do not repeat the examples."
 )
-_PREAMBLE = re.compile(r"(?i)\A[^\n:]*\binstructions?(?:\W*:[*_]*|[^\n:]*:[*_]*\n\n)")
+# An announcement or a bare label. An instruction may itself speak of instructions before a colon.
+_ANNOUNCEMENT = r"(?:\w+[!,.] )*here(?: is|['’]s)\b[^\n:]*\binstructions?\b[^\n:]*"
+_LABEL = r"[#*_ ]*(?:(?:new|improved|revised|updated) )?instructions?[*_]*"
+_PREAMBLE = re.compile(rf"(?i)\A(?:{_ANNOUNCEMENT}|{_LABEL}):[*_]*")
 _FENCED = re.compile(r"(?s)\A```[^\n]*\n(.*)\n```")
 
 

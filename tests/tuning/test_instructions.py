@@ -127,6 +127,7 @@ TWO_LINES = "Pick one of {these}:\nOdd goes right. Even goes left."
         revision(f"Here is an improved instruction:\n{TWO_LINES}"),
         f"Here is an improved instruction:\n\n```json\n{revision(TWO_LINES)}\n```",
         TWO_LINES,
+        f"Here's an improved instruction for the step:\n{TWO_LINES}",
         f"Here is an improved instruction:\n\n{TWO_LINES}",
         f'Sure! Here is the instruction that I would use:\n\n"{TWO_LINES}"',
         f"**New instruction:**\n```text\n{TWO_LINES}\n```\nI hope that this helps.",
@@ -136,6 +137,15 @@ def test_a_proposal_is_whole_and_has_no_preamble(reply):
     sides = [icl.Example({"number": n}, ("left", "right")[n % 2]) for n in range(12)]
     result, _ = optimized(lambda _: reply, route, train=sides)
     assert instructions(result) == {"": TWO_LINES}
+
+
+@pytest.mark.parametrize(
+    "opening", ["If it asks for assembly instructions: ask.", "Follow this instruction:\n\nAsk."]
+)
+def test_a_proposal_may_itself_speak_of_instructions(opening):
+    sides = [icl.Example({"number": n}, ("left", "right")[n % 2]) for n in range(12)]
+    result, _ = optimized(lambda _: revision(f"{opening} {TWO_LINES}"), route, train=sides)
+    assert instructions(result) == {"": f"{opening} {TWO_LINES}"}
 
 
 def test_a_proposal_that_was_cut_off_is_not_used():
