@@ -4,11 +4,12 @@ python benchmarks/strategies.py DATA --lm http://localhost:8000            every
 python benchmarks/strategies.py DATA trec gsm8k:bare,rationale --lm URL    some jobs or programs
 python benchmarks/strategies.py DATA                                       only the table and plot
 
-Stop it at any time: a rerun with the same --out pays for no reply twice. It writes table.md and
-strategies.png there, from the examples that both programs of a pair have finished.
+Stop it at any time: a rerun with the same --out pays for no usable reply twice. It writes table.md
+and strategies.png there, from the examples that both programs of a pair have finished.
 
 DATA holds the public sets in their own layouts: hotpotqa/{dev,train}.json, musique/dev.jsonl,
 2wiki/{dev,corpus}.json, gsm8k/{test,train}.jsonl and trec/{test,train}.csv (text,label).
+TREC's labels are words: abbreviation, description, entity, location, number and person.
 """
 
 import argparse
@@ -226,7 +227,8 @@ def main() -> None:
             with contextlib.suppress(KeyboardInterrupt):
                 run(options)
         if not (rows := list(finished_rows(options.out))):
-            raise icl.DataError(f"No pair of programs in {options.out} has been run. Give --lm.")
+            advice = "A row needs a program and its baseline." if options.lm else "Give --lm."
+            raise icl.DataError(f"No pair of programs in {options.out} has been run. {advice}")
     except icl.Error as error:
         parser.exit(1, f"Error: {error}\n")
     (options.out / "table.md").write_text(table(rows), "utf-8")
