@@ -19,7 +19,6 @@ from .core.scope import using as using
 from .core.step import Step as Step
 from .core.strategy import BaseSearch as BaseSearch
 from .core.strategy import BaseStrategy as BaseStrategy
-from .core.strategy import Notes as Notes
 from .core.strategy import SearchStrategy as SearchStrategy
 from .core.strategy import Strategy as Strategy
 from .core.stream import Stream as Stream
@@ -86,6 +85,7 @@ from .types import Embedder as Embedder
 from .types import Example as Example
 from .types import Message as Message
 from .types import ModelInfo as ModelInfo
+from .types import Notes as Notes
 from .types import Passage as Passage
 from .types import Prompt as Prompt
 from .types import Reply as Reply

@@ -46,6 +46,10 @@ class Passage:
         return f"{self.title}: {self.text}" if self.title else self.text
 
 
+class Notes(Passage):
+    """What a strategy has worked out, in the shape of a passage."""
+
+
 class Retriever(Protocol):
     """Anything that a search strategy can search."""
 

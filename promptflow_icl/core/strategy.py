@@ -20,7 +20,7 @@ from promptflow_icl.checks import check_count, refuse_unknown
 from promptflow_icl.core.draft import Draft, Names, as_names
 from promptflow_icl.errors import DefinitionError
 from promptflow_icl.template.signature import Signature
-from promptflow_icl.types import Passage
+from promptflow_icl.types import Notes, Passage
 
 if TYPE_CHECKING:
     from promptflow_icl.core.call import Call
@@ -131,10 +131,6 @@ class BaseStrategy(AnyStrategy):
     def __call__(self, step: Step[P, R], /) -> Step[P, R]:
         decorated: Step[P, R] = self._decorate(step)
         return decorated
-
-
-class Notes(Passage):
-    """What a strategy has worked out, in the shape of a passage."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """What the searches for one question have found, fused into one ranking."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -45,6 +46,7 @@ class Findings:
         self._call, self._index, self._depth = call, index, max(k, _TRACED)
         self._first = call.search(index, question, self._depth, chains=chains)
         self._hops: list[list[Passage]] = []
+        self._asked = {*_ENOUGH, _normalised(question)}
 
     def follow(
         self, queries: Sequence[str | None], *, chains: bool = False, known: str | None = None
@@ -60,19 +62,20 @@ class Findings:
         weights: dict[str, float] = dict(Counter(fresh)) if goes_on else {}
         if known and self._is_fresh(known):
             weights.setdefault(known, max(len(fresh), 1) / 2)
+        self._asked.update(map(_normalised, weights))
         rankings = [self._call.search(self._index, q, self._depth, chains=chains) for q in weights]
         self._hops.append(fuse(rankings, weights.values()))
         return self._hops[-1] if goes_on else None
 
-    def follow_answer(self, query: str, answer: str) -> None:
-        """Add to the last hop a search for the words that its answer brings.
+    def follow_answer(self, query: str, answer: str, read: Sequence[Passage]) -> None:
+        """Add to the last hop a search for the words that its answer took from the passages.
 
         An answer often names the next thing to look up, and the model then does not ask about it.
         """
-        asked = set(map(_normalised, query.split()))
-        news = " ".join(word for word in answer.split() if _normalised(word) not in asked)
-        if self._is_fresh(news):
-            found = self._call.search(self._index, news, self._depth)
+        unasked = _words(" ".join(map(str, read))) - _words(query)
+        taken = " ".join(word for word in answer.split() if _words(word) & unasked)
+        if self._is_fresh(taken):
+            found = self._call.search(self._index, taken, self._depth)
             self._hops[-1] = fuse([self._hops[-1], found], [1, 1])
 
     def ranked(self) -> list[Passage]:
@@ -85,7 +88,7 @@ class Findings:
         return [*protected, *(p for p in fused if _key(p) not in placed)][: self._depth]
 
     def _is_fresh(self, query: str) -> bool:
-        return _normalised(query) not in {*_ENOUGH, *map(_normalised, self._call.trace.queries)}
+        return _normalised(query) not in self._asked
 
 
 def fuse(rankings: Iterable[Sequence[Passage]], weights: Iterable[float]) -> list[Passage]:
@@ -104,7 +107,11 @@ def fuse(rankings: Iterable[Sequence[Passage]], weights: Iterable[float]) -> lis
 
 
 def _normalised(query: str) -> str:
-    return " ".join(query.casefold().strip(" .,?!\"'`*").split())
+    return " ".join(query.casefold().strip(" .?!\"'`*").split())
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.casefold()))
 
 
 def _key(passage: Passage) -> tuple[str, str]:

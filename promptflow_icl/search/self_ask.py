@@ -9,13 +9,12 @@ from typing import Any, ClassVar
 from promptflow_icl.checks import check_count
 from promptflow_icl.core.call import Call
 from promptflow_icl.core.step import Step
-from promptflow_icl.core.strategy import Notes
 from promptflow_icl.decorators import step
 from promptflow_icl.errors import ParseError
 from promptflow_icl.files import bundled
 from promptflow_icl.search.findings import Findings, IndexSearch
 from promptflow_icl.search.query_step import MAX_HOPS, arguments, check_query_step
-from promptflow_icl.types import Passage
+from promptflow_icl.types import Notes, Passage
 
 _PASSAGES_READ = 2
 
@@ -68,9 +67,9 @@ class self_ask(IndexSearch):
             if (found := findings.follow([asked])) is None:
                 break
             with contextlib.suppress(ParseError):
-                answer = look_up(found[:_PASSAGES_READ], asked).rstrip(".")
+                answer = look_up(read := found[:_PASSAGES_READ], asked).rstrip(".")
                 learned.append(f"{asked} {answer}.")
-                findings.follow_answer(asked, answer)
+                findings.follow_answer(asked, answer, read)
         return [*findings.ranked(), *notes()]
 
     def inner_steps(self) -> Sequence[Step[..., Any]]:

@@ -99,16 +99,22 @@ def test_self_ask_looks_up_a_name_that_only_an_answer_brings():
     assert titles(result) == ["Alien", "Heat", "Mann"]
 
 
-@pytest.mark.parametrize("said", ["No.", "Tyneside"])
-def test_an_answer_with_nothing_new_is_not_searched_for(said):
+@pytest.mark.parametrize("said", ["No.", "Tyneside", "The context does not say."])
+def test_an_answer_with_nothing_new_from_the_passages_is_not_searched_for(said):
     run(icl.self_ask(shelf := films())(answer), ["Tyneside?", said, "None", "x"], QUESTION)
     assert shelf.queries == [QUESTION, "Tyneside?"]
 
 
 def test_an_answer_does_not_displace_the_passage_that_its_follow_up_found():
-    replies = ["Tyneside", "Chicago", "None", "x"]
+    replies = ["Tyneside", "South Shields", "None", "x"]
     result, _ = run(icl.self_ask(films(), k=4)(answer), replies, "Which director?")
-    assert titles(result) == ["Alien", "Heat", "Shields", "Mann"]
+    assert titles(result) == ["Alien", "Heat", "Shields", "Scott"]
+
+
+def test_a_follow_up_may_ask_about_the_last_answer():
+    replies = ["Alien", "Ridley Scott", "Ridley Scott", "South Shields", "None", "x"]
+    _, lm = run(icl.self_ask(films())(answer), replies, QUESTION)
+    assert "Follow-ups: Alien Ridley Scott. Ridley Scott South Shields." in lm.prompts[-1]
 
 
 def test_a_reasoned_hop_searches_for_its_sentence_too():
