@@ -13,7 +13,7 @@ from promptflow_icl.checks import check_count
 from promptflow_icl.errors import DefinitionError
 from promptflow_icl.template.context import ValidationContext
 from promptflow_icl.template.scalars import undressed
-from promptflow_icl.types import Message
+from promptflow_icl.types import Message, Notes
 
 # Thai, Lao, Burmese, Khmer, Japanese and Chinese put no space between words.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"
@@ -74,16 +74,34 @@ class Span:
 
         Among others, a model that cannot say what it means takes any that starts alike.
         """
-        said = set(_keys(attempt))
-        clauses = [part for text in self._texts(inputs) for part in _CLAUSE_END.split(text)]
+        said, texts = set(_keys(attempt)), self._texts(inputs)
+        clauses = [part for text in texts for part in _CLAUSE_END.split(text)]
         clauses.sort(key=lambda clause: -sum(map(len, said.intersection(_keys(clause)))))
         spans = [span for clause in clauses[:20] for span in self._phrases(clause[:2000])]
-        meant = [span for span in (*self.also, *spans) if said.issuperset(_keys(span))]
-        return tuple(dict.fromkeys([*self.also, *meant]))[:_MOST_CANDIDATES] if meant else ()
+        meant = [span for span in spans if said.issuperset(_keys(span))]
+        meant += self._copied(attempt[:2000], texts)
+        # The "no" of "There is no information" is not an answer.
+        if not meant and not (said and said.issubset(_keys(" ".join(self.also)))):
+            return ()
+        return tuple(dict.fromkeys([*self.also, *meant]))[:_MOST_CANDIDATES]
+
+    def _copied(self, attempt: str, texts: Sequence[str]) -> Iterator[str]:
+        """The reply's own phrases that `find` takes, which may end inside a word like "Scott's"."""
+        words = list(_WORD.finditer(attempt))
+        for at, first in enumerate(words):
+            for last in words[at : at + self._longest_candidate]:
+                phrase = attempt[first.start() : last.end()].strip(_PUNCTUATION + " ")
+                if not (found := _search(phrase, texts)):
+                    break
+                yield found
+
+    @property
+    def _longest_candidate(self) -> int:
+        return min(self.max_words or _CANDIDATE_WORDS, _CANDIDATE_WORDS)
 
     def _phrases(self, clause: str) -> Iterator[str]:
         words = list(_WORD.finditer(clause))
-        for length in range(1, min(self.max_words or _CANDIDATE_WORDS, _CANDIDATE_WORDS) + 1):
+        for length in range(1, self._longest_candidate + 1):
             for first, last in zip(words, words[length - 1 :], strict=False):
                 if phrase := clause[first.start() : last.end()].strip(_PUNCTUATION + " "):
                     yield phrase
@@ -96,6 +114,8 @@ class Span:
         if isinstance(value, SecretStr):
             return [value.get_secret_value()]
         items = value if isinstance(value, list | tuple) else [value]
+        # Notes are a model's own words, so a phrase in them is copied from nowhere.
+        items = [item for item in items if not isinstance(item, Notes)]
         return [item.content if isinstance(item, Message) else str(item) for item in items]
 
     def __get_pydantic_core_schema__(
@@ -103,9 +123,11 @@ class Span:
     ) -> CoreSchema:
         def check(value: Any, info: ValidationInfo) -> Any:
             inputs = info.context
-            if isinstance(inputs, ValidationContext) and inputs.is_reply and isinstance(value, str):
-                return self.find(value, inputs)
-            return value
+            if not (isinstance(inputs, ValidationContext) and inputs.is_reply):
+                return value
+            if type(value) in (list, tuple, set, frozenset):
+                return type(value)(check(item, info) for item in value)
+            return self.find(value, inputs) if isinstance(value, str) else value
 
         return core_schema.with_info_after_validator_function(check, handler(source))
 

@@ -51,12 +51,37 @@ def test_other_text_is_asked_for_again_among_the_spans_of_its_words(written):
     assert lm.requests[1].prompt.messages[-2] == icl.Message("assistant", written)
 
 
-@pytest.mark.parametrize("written", ["art", "500", "James Cameron"])
+@pytest.mark.parametrize("written", ["art", "500", "James Cameron", "There is no information."])
 def test_a_reply_with_no_word_of_the_source_is_corrected_and_not_forced_into_a_span(written):
     result, lm = run(read, [written, "Ridley Scott"], CONTEXT, "Who?")
     assert result.value == "Ridley Scott"
     assert lm.requests[1].constraint is None
     assert "it must be a phrase" in lm.requests[1].prompt.messages[-1].content
+
+
+@pytest.mark.parametrize(
+    ("source", "written", "meant"),
+    [
+        ("Ridley Scott's film is Alien.", "It was made by Ridley Scott.", "Ridley Scott"),
+        ("He was born in St. Louis in 1950.", "His birthplace: the city St. Louis", "St. Louis"),
+        ("A Paris-based firm made it.", "They work from Paris", "Paris"),
+    ],
+)
+def test_every_span_within_the_reply_is_a_candidate(source, written, meant):
+    result, lm = run(read, [written, meant], [icl.Passage(text=source)], "Which?")
+    assert meant in lm.requests[1].constraint.choice
+    assert result.value == meant
+
+
+def test_a_models_own_notes_are_no_source():
+    context = [*CONTEXT, icl.Notes(text="Who? Stanley Kubrick.")]
+    assert run(read, ["Stanley Kubrick", "Scott"], context, "Who?")[0].value == "Scott"
+
+
+def test_a_span_around_a_list_holds_each_item():
+    names = returning(Annotated[list[str], icl.Span("question")])
+    result, _ = run(names, ['["scott", "Lang"]', '["scott", "mann"]'], "Scott and Mann")
+    assert result.value == ["Scott", "Mann"]
 
 
 def test_a_reply_with_both_other_words_chooses_between_them():
