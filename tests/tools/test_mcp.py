@@ -4,7 +4,6 @@ import asyncio
 import socket
 import subprocess
 import sys
-import time
 
 import mcp
 import pytest
@@ -15,7 +14,7 @@ from tests.helpers import ask, returning
 from tests.tools.test_react import calling, results
 
 SERVER = """
-import sys
+import socket, sys, uvicorn
 from mcp.server.mcpserver import MCPServer
 
 server = MCPServer("stock")
@@ -25,20 +24,19 @@ def in_stock(item: str) -> int:
     "How many of an item are in stock."
     return {"bolt": 17}[item]
 
-server.run("streamable-http", host="127.0.0.1", port=int(sys.argv[1]))
+listener = socket.socket(fileno=int(sys.argv[1]))
+uvicorn.Server(uvicorn.Config(server.streamable_http_app())).run([listener])
 """
 
 
 @pytest.fixture(scope="module")
 def url():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    with subprocess.Popen([sys.executable, "-c", SERVER, str(port)]) as server:
-        while server.poll() is None:
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", port)) == 0:
-                    break
-            time.sleep(0.1)
+    """The server inherits a socket that already listens, so no client can come too early."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port, descriptor = listener.getsockname()[1], listener.fileno()
+        command = [sys.executable, "-c", SERVER, str(descriptor)]
+        server = subprocess.Popen(command, pass_fds=[descriptor])
+    with server:
         yield f"http://127.0.0.1:{port}/mcp"
         server.kill()
 
