@@ -36,7 +36,8 @@ class Generator:
         # A candidate, or the rest of a turn, follows the prompt at once.
         thinks = info.thinks and not (request.candidates or is_continued(request.prompt))
         tokens = words.encode(request.prompt, thinks and self._thinking)
-        if thinks and constraint:  # Else a model that skipped its thought would never be held.
+        # Else the model may skip its thought, and a constraint that waits for one would never hold.
+        if thinks and (constraint or words.may_skip_thought(request.prompt)):
             tokens += words.opening_thought(request.prompt, self._thinking)
         context = info.context or 2**31
         room = context if info.mode == "seq2seq" else context - len(tokens)

@@ -9,7 +9,7 @@ import jinja2
 
 from promptflow_icl.engines.spelling import Speller
 from promptflow_icl.errors import LMError
-from promptflow_icl.lm.transcript import THINK, opens_thought
+from promptflow_icl.lm.transcript import THINK, may_skip_thought, opens_thought
 from promptflow_icl.lm.turns import chat_arguments, thinking_switch
 from promptflow_icl.plain import encodable
 from promptflow_icl.types import Message, ModelInfo, Prompt
@@ -72,6 +72,9 @@ class Vocabulary:
             return False
         own = self._render(_GREETING, thinking)
         return opens_thought(own) or (thinking and own != self._render(_GREETING, False))
+
+    def may_skip_thought(self, prompt: Prompt) -> bool:
+        return may_skip_thought(self._render(prompt, False), self._render(prompt, True))
 
     def opening_thought(self, prompt: Prompt, thinking: bool) -> list[int]:
         """The tokens that begin a thought after the prompt, unless its template has begun one."""

@@ -15,7 +15,7 @@ from promptflow_icl.lm.profile import ConstraintStyle
 from promptflow_icl.lm.providers import NotFound, ServedModel, Vllm
 from promptflow_icl.lm.responses import Rejected
 from promptflow_icl.lm.sender import UNCONSTRAINED, Generation, Sender
-from promptflow_icl.lm.transcript import opens_thought
+from promptflow_icl.lm.transcript import may_skip_thought, opens_thought
 from promptflow_icl.types import Constraint, Message, Prompt, Request, Tool, ToolCall, ToolResult
 
 # Without a system turn, some templates add a long one of their own.
@@ -88,6 +88,7 @@ async def _read_template(sender: Sender, may_be_base: bool) -> bool:
     called = await render(Message("assistant", "", (_CALL,)), answered, tools=(_TOOL,))
     opened = opens_thought(thoughtful if thinking else plain)
     has_switch = thoughtful != plain or bool(stated.thinking_switch)
+    may_skip = thinking and may_skip_thought(plain, thoughtful)
     sender.learn(
         renders=True,
         # Mistral's templates drop the system turn when the last turn is the assistant's.
@@ -98,6 +99,7 @@ async def _read_template(sender: Sender, may_be_base: bool) -> bool:
         thinking_switch=has_switch,
         thinks=opened or (thinking and has_switch),
         opens_thought=opened,
+        needs_thought_opened=may_skip and sender.model.takes_rendered,
     )
     return opened or thoughtful != plain
 

@@ -33,6 +33,8 @@ class Profile:
     thinks: bool = False
     # Whether the chat template writes a thought's opening tag, so that the reply lacks it.
     opens_thought: bool = False
+    # Whether we write that tag, for a model that is asked to think and might not.
+    needs_thought_opened: bool = False
 
     # None until the first constrained request.
     constraints: ConstraintStyle | None = None

@@ -8,7 +8,7 @@ from promptflow_icl.lm import loop, wire
 from promptflow_icl.lm.providers import LlamaCpp, Vllm
 from promptflow_icl.lm.responses import Rejected
 from promptflow_icl.lm.sender import Generation, OnText, Sender
-from promptflow_icl.lm.transcript import END_THINK, THINK
+from promptflow_icl.lm.transcript import END_THINK, THINK, closes_thought, opens_thought
 from promptflow_icl.lm.turns import is_continued
 from promptflow_icl.types import Reply, Request, Usage
 
@@ -21,7 +21,9 @@ async def sample(sender: Sender, request: Request, on_text: OnText = None) -> Re
         return replace(reply, completions=reply.completions * n)
 
     thinks = profile.thinks and not is_continued(request.prompt)
-    thinks_first = thinks and request.constraint and profile.constrains_thought
+    # Only the chat route reads a model's tool calls.
+    opens_for_it = thinks and profile.needs_thought_opened and not request.tools
+    thinks_first = thinks and request.constraint and (profile.constrains_thought or opens_for_it)
     size = 1 if thinks_first else profile.max_samples or n
     if n > size:
         starts = range(0, n, size)
@@ -31,13 +33,15 @@ async def sample(sender: Sender, request: Request, on_text: OnText = None) -> Re
     if thinks_first:
         return await _think_then_answer(sender, request, on_text)
 
+    opening = await _up_to_thought(sender, request) if opens_for_it else None
+    generation = Generation(request, on_text, thinks, opening, in_thought=opening is not None)
     try:
-        reply = await _generate(sender, Generation(request, on_text, thinks))
+        reply = await _generate(sender, generation)
     except Rejected:
         if n == 1 or profile.max_samples or isinstance(sender.model, Vllm):
             raise
         # If it gives one sample, then their number was what it refused.
-        reply = await _generate(sender, Generation(replace(request, n=1), on_text, thinks))
+        reply = await _generate(sender, replace(generation, request=replace(request, n=1)))
     if (got := len(reply.completions)) >= n:
         return reply if got == n else replace(reply, completions=reply.completions[:n])
     if got == 1:
@@ -75,10 +79,8 @@ async def _generate(sender: Sender, generation: Generation) -> Reply:
 
 async def _think_then_answer(sender: Sender, request: Request, on_text: OnText) -> Reply:
     """The thought is written freely, and the answer goes on from it under the constraint."""
-    text = await sender.model.render(sender.prompt_fields(request))
-    if text is None:  # The chat route says what is wrong with the prompt.
+    if (text := await _up_to_thought(sender, request)) is None:
         return await _generate(sender, Generation(request, on_text, thinks=True))
-    text += "" if sender.profile.opens_thought else f"{THINK}\n"
     free = replace(request, constraint=None, stop=())
     first, _ = await sender.send(Generation(free, None, True, text, {"stop": [END_THINK]}))
     [thought] = first.completions
@@ -88,6 +90,17 @@ async def _think_then_answer(sender: Sender, request: Request, on_text: OnText) 
     second, _ = await sender.send(Generation(request, on_text, rendered=text))
     answer = replace(second.completions[0], thought=thought.text.strip())
     return Reply((answer,), first.usage + second.usage, notes=second.notes)
+
+
+async def _up_to_thought(sender: Sender, request: Request) -> str | None:
+    """The chat template's text, ending inside a thought. None leaves the prompt to the chat route.
+
+    That route says what is wrong with a prompt, and obeys one that turns thinking off.
+    """
+    text = await sender.model.render(sender.prompt_fields(request))
+    if text is None or closes_thought(text):
+        return None
+    return text if opens_thought(text) else f"{text}{THINK}\n"
 
 
 def _joined(replies: list[Reply]) -> Reply:

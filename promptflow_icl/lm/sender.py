@@ -31,6 +31,8 @@ class Generation:
     # The chat template's text, to be continued in place of the request's prompt.
     rendered: str | None = None
     fields: Json = field(default_factory=dict)
+    # Whether the reply goes on from a thought that `rendered` has opened.
+    in_thought: bool = False
 
 
 class Sender:
@@ -58,7 +60,7 @@ class Sender:
 
         def start(index: int) -> Transcript:
             on_text = None if index else generation.on_text
-            opened = new_turn and profile.opens_thought
+            opened = generation.in_thought or (new_turn and profile.opens_thought)
             return Transcript(request.stop, on_text, opened, new_turn, decoder, self._replacements)
 
         reader = Reader(model, start, request.n, request.max_tokens)

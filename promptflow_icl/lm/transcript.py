@@ -32,6 +32,19 @@ def opens_thought(rendered: str) -> bool:
     return rendered.rstrip().endswith(THINK)
 
 
+def closes_thought(rendered: str) -> bool:
+    """Whether it ends with an empty thought, which is how many templates turn thinking off."""
+    return rendered.rstrip().endswith(END_THINK)
+
+
+def may_skip_thought(off: str, on: str) -> bool:
+    """Whether a template, rendered with thinking off and on, leaves the opening tag to the model.
+
+    Such a model skips its thought when told to be brief, or after demonstrations that show none.
+    """
+    return closes_thought(off) and not (opens_thought(on) or closes_thought(on))
+
+
 @dataclass
 class Transcript:
     """Turns what a model has written so far into the text that the caller may see."""

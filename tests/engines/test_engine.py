@@ -177,6 +177,23 @@ def test_a_thought_is_outside_the_limit_and_the_stops(load, monkeypatch, thinkin
     assert text(lm, replace(HELLO, stop=(".",))) == "Paris"
 
 
+@pytest.mark.parametrize(("thinking", "thought"), [(True, "Hm."), (None, "")])
+def test_a_thought_that_the_model_might_skip_is_opened(
+    tiny, tmp_path, monkeypatch, thinking, thought
+):
+    like_qwen3 = (
+        "{% for m in messages %}{{ m.content }}|{% endfor %}"
+        "{% if not enable_thinking %}<think></think>{% endif %}"
+    )
+    folder = shutil.copytree(tiny("llama")[0], tmp_path / "m")
+    (folder / "chat_template.jinja").write_text(like_qwen3)
+    lm, pieces = connect(f"hf:{folder}", thinking=thinking), []
+    write(lm, monkeypatch, f"{thought}</think>Paris" if thought else "Paris")
+    reply = lm.submit(replace(HELLO, max_tokens=16), pieces.append).result()
+    assert reply.completions == (Completion("Paris", thought=thought),)
+    assert "".join(pieces) == "Paris"
+
+
 def test_a_constraint_starts_after_the_thought(load, monkeypatch):
     lm = load("llama", thinking=True)
     write(lm, monkeypatch, "Not Lyon.</think>\n\nParis")

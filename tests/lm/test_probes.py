@@ -7,7 +7,7 @@ import pytest
 
 from promptflow_icl.errors import LMError
 from promptflow_icl.lm.connect import connect
-from promptflow_icl.types import Completion, Constraint, Message, Prompt, Request
+from promptflow_icl.types import Completion, Constraint, Message, Prompt, Request, Tool
 
 SYSTEM, USER = Message("system", "Answer."), Message("user", "Capital?")
 QUESTION = Prompt(messages=(SYSTEM, USER))
@@ -67,6 +67,47 @@ def test_a_model_that_thinks_has_room_its_own_sampling_and_no_stops(mock, option
     assert (lm.info.thinks, fresh["max_tokens"]) == (True, 256 + 4096)
     assert fresh.keys().isdisjoint({"temperature", "top_p", "top_k", "stop"})
     assert continued["chat_template_kwargs"]["enable_thinking"] is False
+
+
+def may_skip_thinking(body):
+    """As SmolLM3's and Qwen3's templates do, it turns thinking off with an empty thought."""
+    text, thinks = plain(body), body["chat_template_kwargs"]["enable_thinking"]
+    return text if thinks and "/no_think" not in text else f"{text}<think>\n\n</think>\n"
+
+
+class TestAModelThatMaySkipItsThought:
+    OPENED = "<system>Answer.</><user>Capital?</><assistant><think>\n"
+
+    @pytest.fixture
+    def lm(self, mock):
+        mock.show_template(may_skip_thinking)
+        return connect(mock.url, thinking=True)
+
+    def test_has_it_opened_and_none_of_it_is_streamed(self, mock, lm):
+        mock.default, pieces = lambda h: h.stream("Hm", ".\n", "</think>", "\n", "Pa", "ris"), []
+        reply = ask(lm, pieces.append, stop=("\n",))
+        assert reply.completions == (Completion("Paris", thought="Hm."),)
+        assert pieces == ["Pa", "ris"]
+        assert [body["prompt"] for body in mock.asked] == [self.OPENED]
+
+    def test_thinks_in_every_sample(self, mock, lm):
+        mock.default = lambda h: h.say("Hm.</think>Paris", "Well.</think>Lyon")
+        samples = ask(lm, n=2, temperature=0.7).completions
+        assert samples == (Completion("Paris", thought="Hm."), Completion("Lyon", thought="Well."))
+
+    def test_thinks_before_a_constraint(self, mock, lm):
+        mock.probe = lambda h: h.say(h.allowed(), reasoning="A reasoning parser lets it think.")
+        mock.default = lambda h: h.say(h.allowed() or "Hm.")
+        reply = ask(lm, constraint=Constraint(choice=("Paris", "Lyon")))
+        assert reply.completions == (Completion("Paris", thought="Hm."),)
+        thought, answer = (body["prompt"] for body in mock.asked)
+        assert (thought, answer) == (self.OPENED, f"{self.OPENED}Hm.\n</think>\n\n")
+
+    def test_is_left_alone_with_tools_or_when_told_not_to_think(self, mock, lm):
+        ask(lm, tools=(Tool("note", "Notes.", {"type": "object"}),))
+        ask(lm, prompt=Prompt(messages=(Message("system", "/no_think"), USER)))
+        ask(connect(mock.url))
+        assert ["messages" in body for body in mock.asked] == [True] * 3
 
 
 def test_a_template_with_no_switch_is_sent_no_variables_and_does_not_think(mock):
