@@ -55,7 +55,7 @@ class Corpus:
         return self._snapshot.bm25.idf(term)
 
     def titled(self, keys: Sequence[str], limit: int) -> dict[str, list[int]]:
-        """For each key that is some title's `lexical.title_key`, its first `limit` rows."""
+        """For each key that is some title's `names.title_key`, its first `limit` rows."""
         wanted = {tag("title", key): key for key in keys}
         # Most n-grams of a text are no title, and one look at each segment tells which are.
         known = {key for segment, _ in self._parts for key in segment.postings.among([*wanted])}

@@ -4,6 +4,7 @@ import re
 import unicodedata
 
 from promptflow_icl.errors import needs_extra
+from promptflow_icl.names import VOWEL_MARKS
 from promptflow_icl.plain import encodable
 
 with needs_extra("An index"):
@@ -28,10 +29,8 @@ STOP_WORDS = frozenset(
         "then there these they this to was will with"
     )
 )
-# Hebrew's points and Arabic's vowel marks and stretching, which writers mostly leave out.
-_VOWEL_MARKS = "\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7\u0640\u064b-\u065f\u0670"
 # The breve of й stays: it makes another letter, which the Russian stemmer needs.
-_ACCENTS = re.compile(f"(?<!и)[\u0300-\u036f]|(?<=и)[\u0300\u0301]|[\u00ad{_VOWEL_MARKS}]")
+_ACCENTS = re.compile(f"(?<!и)[\u0300-\u036f]|(?<=и)[\u0300\u0301]|[\u00ad{VOWEL_MARKS}]")
 # Thai, Lao, Khmer, kana, Han and Hangul, in which spaces do not mark off words.
 _UNSPACED = re.compile(
     "[\u0e00-\u0eff\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0002ffff]+"
@@ -39,11 +38,6 @@ _UNSPACED = re.compile(
 _COMPOUND = re.compile(r"\b[^\W_]++(?:(?:[_/][^\W_]++)+|\+\+|#(?!\w))")
 _JOINED = str.maketrans({"_": "", "/": "", "+": "plus", "#": "sharp"})
 _DOTTED_NUMBER = re.compile(r"\d(?<!\d\d)\d*+(?:\.\d++)++")
-
-_KANA_AND_HAN = "\u3040-\u30ff\u3400-\u9fff"  # In a name, each character counts as a word.
-_NAME_WORD = re.compile(rf"[{_KANA_AND_HAN}]|[^\W_{_KANA_AND_HAN}]+")
-_NAME_ACCENTS = re.compile(f"[\u0300-\u036f{_VOWEL_MARKS}]")
-_QUALIFIER = re.compile(r"(?<=\S)\s\([^()]*\)\s*$")
 
 
 def terms(text: str) -> list[str]:
@@ -63,16 +57,6 @@ def stem(word: str) -> str:
 def dotted_numbers(text: str) -> list[str]:
     """Versions, section numbers, addresses and decimals, in order."""
     return _DOTTED_NUMBER.findall(text)
-
-
-def words(text: str) -> list[str]:
-    """The text's words without accents, in their own letter case."""
-    return _NAME_WORD.findall(_NAME_ACCENTS.sub("", unicodedata.normalize("NFKD", text)))
-
-
-def title_key(title: str) -> str:
-    """A title as running text would give it: "Alien (film)" is "alien". Empty for no title."""
-    return " ".join(words(_QUALIFIER.sub("", title))).casefold()
 
 
 def _spaced(text: str) -> str:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 from unicodedata import normalize
 
 from promptflow_icl.documents.chunk import Chunk
-from promptflow_icl.index.lexical import title_key
+from promptflow_icl.names import title_key
 
 # Each inner tuple lists tags, of which a passage must have one.
 Conditions: TypeAlias = tuple[tuple[str, ...], ...]

@@ -1,6 +1,5 @@
 """What the searches for one question have found, fused into one ranking."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from promptflow_icl.core.call import Call
 from promptflow_icl.core.retrieval import check_retriever
 from promptflow_icl.core.strategy import BaseSearch
+from promptflow_icl.names import words
 from promptflow_icl.types import AsyncRetriever, Passage, Retriever
 
 # The trace keeps runners-up too, which shows whether a missed passage was close.
@@ -111,7 +111,7 @@ def _normalised(query: str) -> str:
 
 
 def _words(text: str) -> set[str]:
-    return set(re.findall(r"\w+", text.casefold()))
+    return set(words(text.casefold()))
 
 
 def _key(passage: Passage) -> tuple[str, str]:

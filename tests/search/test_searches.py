@@ -99,6 +99,12 @@ def test_self_ask_looks_up_a_name_that_only_an_answer_brings():
     assert titles(result) == ["Alien", "Heat", "Mann"]
 
 
+def test_self_ask_looks_up_such_a_name_in_a_script_without_spaces():
+    shelf = Shelf(异形="异形由斯科特执导。")
+    run(icl.self_ask(shelf)(answer), ["异形 导演", "斯科特", "None", "x"], "异形的导演住在哪里")
+    assert shelf.queries[1:] == ["异形 导演", "斯科特"]
+
+
 @pytest.mark.parametrize("said", ["No.", "Tyneside", "The context does not say."])
 def test_an_answer_with_nothing_new_from_the_passages_is_not_searched_for(said):
     run(icl.self_ask(shelf := films())(answer), ["Tyneside?", said, "None", "x"], QUESTION)

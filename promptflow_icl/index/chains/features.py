@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from promptflow_icl.index.chains import links
 from promptflow_icl.index.corpus import Corpus
-from promptflow_icl.index.lexical import title_key, words
 from promptflow_icl.index.ranking import excerpt, hybrid, sentences
+from promptflow_icl.names import title_key, words
 from promptflow_icl.types import Passage
 
 Array: TypeAlias = NDArray[np.floating[Any]]

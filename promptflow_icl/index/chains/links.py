@@ -4,7 +4,7 @@ import itertools
 import re
 
 from promptflow_icl.index.corpus import Corpus
-from promptflow_icl.index.lexical import words
+from promptflow_icl.names import words
 
 _CLAUSE_END = re.compile(r"[,;:()\"“”]")
 _JOINERS = {"a", "and", "de", "for", "in", "la", "of", "on", "the", "to", "van", "von"}

@@ -1,7 +1,7 @@
 import pytest
 
 from promptflow_icl.index.chains.links import first_name, mentions, names
-from promptflow_icl.index.lexical import title_key
+from promptflow_icl.names import title_key
 from promptflow_icl.types import Passage
 from tests.index.helpers import build
 
