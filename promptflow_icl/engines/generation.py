@@ -16,7 +16,7 @@ from promptflow_icl.engines.scoring import search_beams, split_candidates
 from promptflow_icl.engines.tree import families
 from promptflow_icl.engines.worker import Job
 from promptflow_icl.errors import ContextOverflow, LMError
-from promptflow_icl.lm.turns import is_continued
+from promptflow_icl.lm.turns import can_open_thought, is_continued
 from promptflow_icl.types import Completion, Reply, Request, Usage
 
 
@@ -36,16 +36,18 @@ class Generator:
         # A candidate, or the rest of a turn, follows the prompt at once.
         thinks = info.thinks and not (request.candidates or is_continued(request.prompt))
         tokens = words.encode(request.prompt, thinks and self._thinking)
-        # Else the model may skip its thought, and a constraint that waits for one would never hold.
-        if thinks and (constraint or words.may_skip_thought(request.prompt)):
-            tokens += words.opening_thought(request.prompt, self._thinking)
+        # A constraint waits for a thought, so it would never hold a model that skipped one.
+        prefills = thinks and (constraint or words.may_skip_thought(request.prompt))
+        prefills = prefills and can_open_thought(request)
+        opening = words.opening_thought(request.prompt, self._thinking) if prefills else []
+        tokens += opening
         context = info.context or 2**31
         room = context if info.mode == "seq2seq" else context - len(tokens)
         if len(tokens) > context or room < 1:
             raise ContextOverflow(
                 f"The prompt has {len(tokens):,} tokens, and {info.name} takes {context:,}."
             )
-        task = Task(request, on_text, tokens, room, timeout, thinks)
+        task = Task(request, on_text, tokens, room, timeout, thinks, prefilled=bool(opening))
         if request.candidates:
             task.tokens, task.candidates = split_candidates(self.model, request, tokens)
         if speller := words.speller:

@@ -31,6 +31,8 @@ class Task:
     timeout: float | None
     # Whether a thought comes first, before any constraint.
     thinks: bool = False
+    # Whether `tokens` end with a thought's opening tag of our own.
+    prefilled: bool = False
     # The tokens of each candidate, which follow `tokens`.
     candidates: list[list[int]] = field(default_factory=list)
     matcher: Any = None
@@ -72,11 +74,15 @@ class Sample:
         self._guided_from = 0 if self._guide and not task.thinks else None
         self._tail = [] if model.network.seq2seq else task.tokens[-_TAIL_TOKENS:]
         new_turn = model.info.mode == "chat" and not is_continued(request.prompt)
-        opened = task.thinks and opens_thought(self._words.decode(self._tail))
+        opened = (
+            task.thinks and not task.prefilled and opens_thought(self._words.decode(self._tail))
+        )
         self._on_text = task.on_text if number == 0 else None
         # Text that may yet be respelled is given once, at the end.
         live = None if self._words.speller else self._on_text
-        self._transcript = Transcript(request.stop, live, opened, new_turn and not self._guide)
+        self._transcript = Transcript(
+            request.stop, live, opened, new_turn and not self._guide, prefilled=task.prefilled
+        )
         self._thought_tokens = 0
         self._start = model.network.start
         self._tokens: list[int] = []

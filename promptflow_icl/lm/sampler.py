@@ -9,7 +9,7 @@ from promptflow_icl.lm.providers import LlamaCpp, Vllm
 from promptflow_icl.lm.responses import Rejected
 from promptflow_icl.lm.sender import Generation, OnText, Sender
 from promptflow_icl.lm.transcript import END_THINK, THINK, closes_thought, opens_thought
-from promptflow_icl.lm.turns import is_continued
+from promptflow_icl.lm.turns import can_open_thought, is_continued
 from promptflow_icl.types import Reply, Request, Usage
 
 
@@ -21,9 +21,11 @@ async def sample(sender: Sender, request: Request, on_text: OnText = None) -> Re
         return replace(reply, completions=reply.completions * n)
 
     thinks = profile.thinks and not is_continued(request.prompt)
-    # Only the chat route reads a model's tool calls.
-    opens_for_it = thinks and profile.needs_thought_opened and not request.tools
-    thinks_first = thinks and request.constraint and (profile.constrains_thought or opens_for_it)
+    prefills = thinks and profile.needs_thought_opened and can_open_thought(request)
+    # Outside its chat route, llama.cpp holds a reply to any constraint from the first token.
+    leaves_chat_route = prefills and isinstance(sender.model, LlamaCpp)
+    constrains_thought = profile.constrains_thought or leaves_chat_route
+    thinks_first = thinks and request.constraint and constrains_thought
     size = 1 if thinks_first else profile.max_samples or n
     if n > size:
         starts = range(0, n, size)
@@ -33,8 +35,8 @@ async def sample(sender: Sender, request: Request, on_text: OnText = None) -> Re
     if thinks_first:
         return await _think_then_answer(sender, request, on_text)
 
-    opening = await _up_to_thought(sender, request) if opens_for_it else None
-    generation = Generation(request, on_text, thinks, opening, in_thought=opening is not None)
+    opening = await _up_to_thought(sender, request) if prefills else None
+    generation = Generation(request, on_text, thinks, opening, prefilled=opening is not None)
     try:
         reply = await _generate(sender, generation)
     except Rejected:

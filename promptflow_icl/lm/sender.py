@@ -31,8 +31,8 @@ class Generation:
     # The chat template's text, to be continued in place of the request's prompt.
     rendered: str | None = None
     fields: Json = field(default_factory=dict)
-    # Whether the reply goes on from a thought that `rendered` has opened.
-    in_thought: bool = False
+    # Whether `rendered` ends with a thought's opening tag of our own.
+    prefilled: bool = False
 
 
 class Sender:
@@ -60,8 +60,16 @@ class Sender:
 
         def start(index: int) -> Transcript:
             on_text = None if index else generation.on_text
-            opened = generation.in_thought or (new_turn and profile.opens_thought)
-            return Transcript(request.stop, on_text, opened, new_turn, decoder, self._replacements)
+            opened = new_turn and profile.opens_thought
+            return Transcript(
+                request.stop,
+                on_text,
+                opened,
+                new_turn,
+                decoder,
+                self._replacements,
+                generation.prefilled,
+            )
 
         reader = Reader(model, start, request.n, request.max_tokens)
         try:
@@ -96,13 +104,14 @@ class Sender:
         shape, decoder = constraints.encode(
             request.constraint, profile.constraints, after_thought=generation.thinks
         )
-        sampling = wire.without_refused(sampling | generation.fields, profile)
+        sampling = wire.without_refused(sampling, profile)
         return {
             "model": model.name,
             **prompt,
             **sampling,
             **shape,
             **self.settings.extra_body,
+            **generation.fields,
         }, decoder
 
     async def _send_otherwise(

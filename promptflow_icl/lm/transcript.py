@@ -57,6 +57,8 @@ class Transcript:
     new_turn: bool = False
     decode: Decoder | None = None
     replacements: Mapping[str, str] = field(default_factory=dict)
+    # We have written the opening tag, so the sample is a thought until it is closed.
+    prefilled: bool = False
 
     raw: str = ""
     # A thought that the server set apart, or else the one in `raw`.
@@ -110,7 +112,7 @@ class Transcript:
         return text[: min(ends, default=None)]
 
     def _after_thought(self) -> str:
-        text = self.raw.lstrip()
+        text = (THINK * self.prefilled + self.raw).lstrip()
         opening = next((tag for tag in _OPENINGS if text.startswith(tag)), "")
         if not (opening or self.opened):
             before, closed, _ = text.partition(END_THINK)

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from promptflow_icl.types import Message, Prompt, ToolCall, ToolResult
+from promptflow_icl.types import Message, Prompt, Request, ToolCall, ToolResult
 
 
 def chat_arguments(prompt: Prompt, escape: Callable[[str], str], system: bool) -> dict[str, Any]:
@@ -52,6 +52,11 @@ def _as_object(arguments: str) -> str:
 def is_continued(prompt: Prompt) -> bool:
     """Whether the last turn is the assistant's own."""
     return bool(prompt.messages) and prompt.messages[-1].role == "assistant"
+
+
+def can_open_thought(request: Request) -> bool:
+    """Beams have no room for a thought, and only a server's chat route reads tool calls."""
+    return request.beams == 1 and not request.tools
 
 
 def thinking_switch(thinking: bool) -> dict[str, bool]:

@@ -192,6 +192,9 @@ def test_a_thought_that_the_model_might_skip_is_opened(
     reply = lm.submit(replace(HELLO, max_tokens=16), pieces.append).result()
     assert reply.completions == (Completion("Paris", thought=thought),)
     assert "".join(pieces) == "Paris"
+    monkeypatch.undo()
+    beams = lm.submit(replace(HELLO, max_tokens=2, beams=2)).result()
+    assert (beams.usage.prompt_tokens < reply.usage.prompt_tokens) == bool(thinking)
 
 
 def test_a_constraint_starts_after_the_thought(load, monkeypatch):

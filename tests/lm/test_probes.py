@@ -95,19 +95,37 @@ class TestAModelThatMaySkipItsThought:
         samples = ask(lm, n=2, temperature=0.7).completions
         assert samples == (Completion("Paris", thought="Hm."), Completion("Lyon", thought="Well."))
 
-    def test_thinks_before_a_constraint(self, mock, lm):
+    def test_a_thought_that_is_never_closed_is_no_answer(self, mock, lm):
+        mock.default, pieces = lambda h: h.stream("They want ", "a capital."), []
+        reply = ask(lm, pieces.append)
+        assert reply.completions == (Completion("", thought="They want a capital."),)
+        assert pieces == []
+
+    def test_a_constraint_that_waits_for_the_thought_takes_one_request(self, mock, lm):
         mock.probe = lambda h: h.say(h.allowed(), reasoning="A reasoning parser lets it think.")
-        mock.default = lambda h: h.say(h.allowed() or "Hm.")
+        mock.default = lambda h: h.say("Hm.</think>\n\nParis")
         reply = ask(lm, constraint=Constraint(choice=("Paris", "Lyon")))
         assert reply.completions == (Completion("Paris", thought="Hm."),)
-        thought, answer = (body["prompt"] for body in mock.asked)
-        assert (thought, answer) == (self.OPENED, f"{self.OPENED}Hm.\n</think>\n\n")
+        [body] = mock.asked
+        assert (body["prompt"], "structured_outputs" in body) == (self.OPENED, True)
 
-    def test_is_left_alone_with_tools_or_when_told_not_to_think(self, mock, lm):
+    def test_any_other_constraint_follows_the_thought_whatever_the_users_stops(self, mock):
+        mock.show_template(may_skip_thinking)
+        mock.default = lambda h: h.say(h.allowed() or "Hm.")
+        lm = connect(mock.url, thinking=True, extra_body={"stop": ["END"]})
+        reply = ask(lm, constraint=Constraint(choice=("Paris", "Lyon")))
+        assert reply.completions == (Completion("Paris", thought="Hm."),)
+        assert [(body["prompt"], body["stop"]) for body in mock.asked] == [
+            (self.OPENED, ["</think>"]),
+            (f"{self.OPENED}Hm.\n</think>\n\n", ["END"]),
+        ]
+
+    def test_is_left_alone_with_tools_or_beams_or_when_told_not_to_think(self, mock, lm):
         ask(lm, tools=(Tool("note", "Notes.", {"type": "object"}),))
         ask(lm, prompt=Prompt(messages=(Message("system", "/no_think"), USER)))
+        ask(lm, beams=2)
         ask(connect(mock.url))
-        assert ["messages" in body for body in mock.asked] == [True] * 3
+        assert ["messages" in body for body in mock.asked] == [True] * 4
 
 
 def test_a_template_with_no_switch_is_sent_no_variables_and_does_not_think(mock):
