@@ -40,7 +40,7 @@ def closes_thought(rendered: str) -> bool:
 def may_skip_thought(off: str, on: str) -> bool:
     """Whether a template, rendered with thinking off and on, leaves the opening tag to the model.
 
-    Such a model skips its thought when told to be brief, or after demonstrations that show none.
+    Such a model may skip its thought, most of all when it is told to be brief.
     """
     return closes_thought(off) and not (opens_thought(on) or closes_thought(on))
 
