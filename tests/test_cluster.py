@@ -5,7 +5,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import threading
 import warnings
 from ipaddress import ip_address
 from pathlib import Path
@@ -162,7 +161,6 @@ def test_a_local_cluster_keeps_to_loopback_and_logs_no_key(tmp_path, logs):
         handler.say("Paris")
 
     server.default = look_around
-    threading.Thread(target=server.serve_forever, daemon=True).start()
     arguments = "eval capitals.py:capital --data data.csv --ray local --json --lm"
     command = subprocess.Popen(
         [
