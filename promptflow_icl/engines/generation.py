@@ -36,9 +36,9 @@ class Generator:
         # A candidate, or the rest of a turn, follows the prompt at once.
         thinks = info.thinks and not (request.candidates or is_continued(request.prompt))
         tokens = words.encode(request.prompt, thinks and self._thinking)
+        may_open = thinks and can_open_thought(request)
         # A constraint waits for a thought, so it would never hold a model that skipped one.
-        prefills = thinks and (constraint or words.may_skip_thought(request.prompt))
-        prefills = prefills and can_open_thought(request)
+        prefills = may_open and (constraint or words.may_skip_thought(request.prompt))
         opening = words.opening_thought(request.prompt, self._thinking) if prefills else []
         tokens += opening
         context = info.context or 2**31

@@ -74,9 +74,7 @@ class Sample:
         self._guided_from = 0 if self._guide and not task.thinks else None
         self._tail = [] if model.network.seq2seq else task.tokens[-_TAIL_TOKENS:]
         new_turn = model.info.mode == "chat" and not is_continued(request.prompt)
-        opened = (
-            task.thinks and not task.prefilled and opens_thought(self._words.decode(self._tail))
-        )
+        opened = task.thinks and opens_thought(self._words.decode(self._tail))
         self._on_text = task.on_text if number == 0 else None
         # Text that may yet be respelled is given once, at the end.
         live = None if self._words.speller else self._on_text
